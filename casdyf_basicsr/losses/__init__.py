@@ -1,0 +1,5 @@
+"""Losses."""
+
+from .frequency_loss import MultiScaleFrequencyLoss
+
+__all__ = ["MultiScaleFrequencyLoss"]

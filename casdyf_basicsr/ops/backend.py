@@ -1,0 +1,47 @@
+"""Choosing between the Triton kernels and plain PyTorch."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+
+_forced: bool | None = None
+
+
+@cache
+def _device_runs_kernels(device: torch.device) -> bool:
+    return (
+        device.type == "cuda"
+        and torch.version.hip is None
+        and torch.cuda.get_device_capability(device) >= (8, 0)
+        and find_spec("triton") is not None
+        and os.environ.get("CASDYF_KERNELS") != "0"
+    )
+
+
+def wants_kernels(x: Tensor) -> bool:
+    if _forced is not None:
+        return _forced
+    return x.is_cuda and x.dtype != torch.float64 and _device_runs_kernels(x.device)
+
+
+@contextmanager
+def use_kernels(enabled: bool) -> Iterator[None]:
+    """Override the automatic choice."""
+    global _forced
+    before, _forced = _forced, enabled
+    try:
+        yield
+    finally:
+        _forced = before
+
+
+@contextmanager
+def full_float32() -> Iterator[None]:
+    """The arithmetic of reported scores: PyTorch's own operations, no TF32, and no tuning for each image size."""
+    with use_kernels(False), torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+        yield

@@ -1,0 +1,5 @@
+"""Triton twins of the operations in `ops`, on channels-last maps.
+
+`*_kernels.py` hold the device code; the files beside them launch it and give it gradients. Sizes are run-time
+arguments, so a new image size compiles nothing. Sums go through per-tile buffers, not atomics, so they repeat exactly.
+"""

@@ -1,0 +1,28 @@
+"""What every launcher needs to know about a map."""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+def dense(x: Tensor) -> Tensor:
+    return x.contiguous(memory_format=torch.channels_last)
+
+
+def new_map(like: Tensor, channels: int) -> Tensor:
+    batch, _, height, width = like.shape
+    return like.new_empty((batch, height, width, channels)).permute(0, 3, 1, 2)
+
+
+def vector_width(channels: int) -> int:
+    """How many channels one load can take. Kernels get the count in such vectors, which tells Triton the alignment."""
+    return math.gcd(channels, 8)
+
+
+def tile_side(size: int, least: int, most: int) -> int:
+    return min(max(1 << (size - 1).bit_length(), least), most)
+
+
+def tiles(size: int, side: int) -> int:
+    return -(-size // side)

@@ -1,0 +1,60 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+from setuptools.command.build_py import build_py
+
+ROOT = Path(__file__).parent
+STARTUP_LINE = "import casdyf_basicsr\n"
+
+
+class BuildWithHookAndOptions(build_py):
+    """Ship the option files, and the .pth line that registers the plugin when BasicSR is imported."""
+
+    def run(self) -> None:
+        super().run()
+        if self.editable_mode:  # an editable wheel ignores build_lib
+            site = Path(self.get_finalized_command("install").install_lib)
+        else:
+            site = Path(self.build_lib)
+            self.copy_tree("options", str(site / "casdyf_basicsr" / "option_files"))
+        (site / "casdyf_basicsr.pth").write_text(STARTUP_LINE)
+
+
+setup(
+    name="casdyf-basicsr",
+    version="0.1.0",
+    description="CasDyF-Net image dehazing as a BasicSR plugin",
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=find_packages(include=["casdyf_basicsr*"]),
+    package_data={"casdyf_basicsr": ["py.typed"], "casdyf_basicsr.compare": ["*.jinja"]},
+    install_requires=[
+        "basicsr>=1.4.2",
+        "jinja2>=3.1",
+        "lmdb>=1.4",
+        "matplotlib>=3.8",
+        "mmengine>=0.10.7",
+        "numpy>=1.26",
+        "opencv-python>=4.12",
+        "pillow>=11",
+        "pydantic>=2.7",
+        "pyyaml>=6",
+        "rich>=13",
+        "safetensors>=0.4",
+        "scikit-image>=0.22",
+        "tifffile>=2024.1.30",
+        "torch>=2.6",
+        "torchvision>=0.21",
+        "typer>=0.15",
+    ],
+    extras_require={
+        "onnx": ["onnx>=1.17", "onnxruntime>=1.20", "onnxscript>=0.5"],
+        "spandrel": ["spandrel>=0.4"],
+        "test": ["pytest>=8", "pytest-xdist>=3", "hypothesis>=6"],
+        "lint": ["ruff", "mypy", "types-PyYAML"],
+    },
+    entry_points={"console_scripts": ["casdyf = casdyf_basicsr.cli:main"]},
+    cmdclass={"build_py": BuildWithHookAndOptions},
+)
