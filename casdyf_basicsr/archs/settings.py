@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from ..checked import Checked
 
 
-class Settings(BaseModel):
+class Settings(Checked):
     """The defaults are the paper's network."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
     width: int = Field(32, ge=8, le=256, multiple_of=8)
     """Channels at full size, a multiple of 8; twice as many at half size, four times at quarter size."""

@@ -3,12 +3,14 @@
 from .backend import full_float32, use_kernels
 from .conv import Activation, conv
 from .filtering import filter_reflect, split_bands
+from .graphs import Replayed
 from .padding import pad_to_multiple
 from .pooling import mean, pooled_precision
 from .strips import in_strips, local
 
 __all__ = [
     "Activation",
+    "Replayed",
     "conv",
     "filter_reflect",
     "full_float32",

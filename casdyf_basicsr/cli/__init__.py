@@ -1,0 +1,38 @@
+"""The `casdyf` command. Each sub-command imports what it needs, so that `--help` is instant."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from ..errors import CasdyfError, report
+from . import datasets, judging, photos, training
+
+app = typer.Typer(
+    help="CasDyF-Net image dehazing for BasicSR.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _commands in (training, datasets, photos, judging):
+    app.add_typer(_commands.app)
+
+
+def main() -> None:
+    try:
+        app()
+    except CasdyfError as error:
+        report(error)
+        sys.exit(1)
+
+
+@app.callback()
+def require_opencv() -> None:
+    try:
+        import_module("cv2")
+    except ImportError as error:
+        raise CasdyfError(
+            f"OpenCV cannot load ({error}). It needs the system's libGL and glib: "
+            "`apt install libgl1 libglib2.0-0` on Debian or Ubuntu, `dnf install mesa-libGL glib2` on Fedora."
+        ) from error

@@ -1,0 +1,88 @@
+"""What a network costs: time, memory and arithmetic, and the hardware that they were measured on."""
+
+import os
+import platform
+import re
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import median
+from typing import Any, TypeVar
+
+import psutil
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from . import ops
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Timing:
+    milliseconds: float
+    """The median call."""
+    first_calls_seconds: float
+    """The untimed calls, which compile, tune and record."""
+    peak_gib: float
+    """On a GPU, the tensors' peak. On the CPU, the whole process's."""
+    reserved_gib: float | None
+    """What PyTorch held of the GPU in the timed calls."""
+
+
+def time_calls(call: Callable[[], object], device: torch.device, repeats: int) -> Timing:
+    on_gpu = device.type == "cuda"
+
+    def seconds() -> float:
+        start = time.perf_counter()
+        call()
+        if on_gpu:
+            torch.cuda.synchronize(device)
+        return time.perf_counter() - start
+
+    first_calls = seconds()
+    if on_gpu:  # after cuDNN's trials, which take all the memory they can; before a graph is recorded
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(device)
+        first_calls += seconds() + seconds()
+    milliseconds = 1000 * median(seconds() for _ in range(repeats))
+    if not on_gpu:
+        return Timing(milliseconds, first_calls, peak_process_bytes() / 2**30, None)
+    peak, reserved = torch.cuda.max_memory_allocated(device), torch.cuda.memory_reserved(device)
+    return Timing(milliseconds, first_calls, peak / 2**30, reserved / 2**30)
+
+
+def in_own_process(function: Callable[..., Result], *arguments: Any) -> Result:
+    """So that no contender inherits another's caches, allocator or peak."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def peak_process_bytes() -> int:
+    status = Path("/proc/self/status")  # getrusage would include the parent's peak
+    peak = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+    return int(peak[1]) * 1024 if peak else psutil.Process().memory_info().rss
+
+
+def count_macs(network: nn.Module, height: int = 256, width: int = 256) -> dict[str, int]:
+    """Multiply-accumulates for one image, by module path; the total is under `Global`."""
+    image = torch.zeros(1, 3, height, width, device=next(network.parameters()).device)
+    with torch.no_grad(), ops.use_kernels(False), FlopCounterMode(display=False) as counter:
+        network(image)
+    return {"Global": 0} | {path: sum(counts.values()) // 2 for path, counts in counter.get_flop_counts().items()}
+
+
+def hardware(device: torch.device) -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    cpu = f"{usable_cores()} cores of {model[1] if model else platform.machine()}"
+    gpu = f"{torch.cuda.get_device_name(device)}, " if device.type == "cuda" else ""
+    return f"{gpu}{cpu}, PyTorch {torch.__version__}"
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,53 @@
+"""Hazy images with their clear partners."""
+
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Dataset
+
+from ..checked import check
+from ..images import png_names, to_tensor
+from .crops import augment
+from .pairing import choose, pair, trim_border
+from .settings import Item, PairedSettings
+from .sources import open_source
+
+
+class PairedHazeDataset(Dataset[Item]):
+    """Items hold `lq` and `gt` (3×H×W RGB in [0, 1]), their paths, and `result_name`, a PNG name unique in the set."""
+
+    def __init__(self, opt: dict[str, Any]) -> None:
+        self.opt = opt
+        self.settings = settings = check(PairedSettings, {"type": type(self).__name__, **opt}, "dataset")
+        self.hazy = open_source(settings.dataroot_lq, settings.io_backend.type)
+        self.clear = open_source(settings.dataroot_gt, settings.io_backend.type) if settings.dataroot_gt else None
+        pairs = [(name, name) for name in self.hazy.names] if self.clear is None else pair(self.hazy, self.clear)
+        scenes = choose([clear for _, clear in pairs], settings.split, self.hazy.root)
+        self.pairs = [(hazy, clear) for hazy, clear in pairs if clear in scenes]
+        self._result_names = png_names([hazy for hazy, _ in self.pairs])
+        if settings.keep_decoded:
+            self.hazy.keep_decoded(hazy for hazy, _ in self.pairs)
+            if self.clear is not None:
+                self.clear.keep_decoded(clear for _, clear in self.pairs)
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def __getitem__(self, index: int) -> Item:
+        images = self.whole_images(index)
+        if self.settings.phase == "train":
+            images = augment(images, self.settings)
+        hazy, clear = self.pairs[index]
+        item = {"lq": to_tensor(images[0]), "lq_path": self.hazy.path(hazy), "result_name": self._result_names[index]}
+        if self.clear is not None:
+            item |= {"gt": to_tensor(images[1]), "gt_path": self.clear.path(clear)}
+        return item
+
+    def whole_images(self, index: int) -> list[np.ndarray]:
+        """The hazy image and, if there is one, the clear image at its size."""
+        hazy_name, clear_name = self.pairs[index]
+        hazy = self.hazy.rgb(hazy_name)
+        if self.clear is None:
+            return [hazy]
+        paths = self.clear.path(clear_name), self.hazy.path(hazy_name)
+        return [hazy, trim_border(self.clear.rgb(clear_name), hazy, *paths)]

@@ -1,0 +1,86 @@
+"""What can be set on a data set."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+
+from ..checked import Checked, FolderName
+
+Folder = Annotated[str, Field(min_length=1)]
+Size = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(lambda x: x if isinstance(x, list | tuple) else (x, x))]
+
+
+class IoBackend(Checked):
+    type: Literal["disk", "lmdb"] = "disk"
+    """`disk` reads folders; `lmdb` reads what `casdyf lmdb` or BasicSR built."""
+
+
+class LoaderSettings(Checked):
+    name: FolderName = "data"
+    """Its name in logs, curves and folders."""
+    type: str
+    """`PairedHazeDataset`, `SyntheticHazeDataset`, or any registered set whose items hold `lq` and `gt`."""
+    batch_size_per_gpu: PositiveInt = 8
+    """Training images per step in each process."""
+    num_worker_per_gpu: int = Field(4, ge=0)
+    """Loader processes for each. The number never changes the result."""
+    dataset_enlarge_ratio: PositiveInt = 1
+    """Passes over the data that the log calls one epoch."""
+    # BasicSR fills these in.
+    phase: str = Field("train", exclude=True)
+    scale: Literal[1] = Field(1, exclude=True)
+    # BasicSR's option files have these. The loader always shuffles, prefetches, pins and keeps its workers.
+    use_shuffle: Literal[True] = Field(True, exclude=True)
+    prefetch_mode: Literal["cpu", "cuda"] | None = Field(None, exclude=True)
+    num_prefetch_queue: int = Field(1, exclude=True)
+    pin_memory: bool = Field(True, exclude=True)
+    persistent_workers: bool = Field(True, exclude=True)
+
+
+class HazeSettings(LoaderSettings):
+    io_backend: IoBackend = IoBackend()
+    split: str = Field("all", pattern=r"^(all|(first|last|all_but_last)_[1-9][0-9]*)$")
+    """`all`, `first_N`, `last_N` or `all_but_last_N`, counted in clear images, in natural order."""
+    gt_size: Size | None = None
+    """The training crop: one side, or `[height, width]`. Smaller images are padded by reflection."""
+    use_hflip: bool = False
+    """Mirror half of the training crops."""
+    use_rot: bool = False
+    """Also flip them vertically and transpose them at random."""
+    keep_decoded: bool = False
+    """Hold the decoded images in memory, for small sets of large images. The limit is 8 GiB a folder."""
+
+
+class PairedSettings(HazeSettings):
+    dataroot_lq: Folder
+    """The hazy images. Sub-folders are searched too."""
+    dataroot_gt: Folder | None = None
+    """The clear images. A test set may have none, and is then scored by NIQE."""
+
+    @model_validator(mode="after")
+    def _training_needs_clear_images(self) -> Self:
+        if self.phase == "train" and self.dataroot_gt is None:
+            raise ValueError("training needs dataroot_gt")
+        return self
+
+
+class SyntheticSettings(HazeSettings):
+    dataroot_gt: Folder
+    """The clear photos."""
+    dataroot_depth: Folder | None = None
+    """A folder of depth maps (grey images or `.npy`; larger is farther), named as the photos. Without it, depth is random."""
+    airlight: tuple[float, float] = (0.5, 1.0)
+    """The range of the grey airlight A. The default is Haze4K's."""
+    beta: tuple[float, float] = (0.5, 2.0)
+    """The range of the scattering coefficient, for depth in [0, 1]. The default is Haze4K's."""
+    hazes_per_image: PositiveInt = 1
+    """Hazy versions of each photo. Outside training they are the same in every run."""
+
+    @model_validator(mode="after")
+    def _ranges_are_physical(self) -> Self:
+        if not (0 <= self.airlight[0] <= self.airlight[1] <= 1 and 0 <= self.beta[0] <= self.beta[1]):
+            raise ValueError("airlight and beta are [least, most], from 0 up, and airlight is at most 1")
+        return self
+
+
+Item = dict[str, Any]

@@ -1,0 +1,125 @@
+"""Where a data set's files come from: a folder or an LMDB, optionally kept decoded."""
+
+import mmap
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from posixpath import splitext
+from threading import Lock
+
+import lmdb
+import numpy as np
+import torch
+
+from ..errors import CasdyfError, one_line
+from ..images import decode, list_images, natural_key
+
+MAX_KEPT_BYTES = 8 * 2**30
+META_FILE = "meta_info.txt"
+_LAYOUT = "Expected one folder of hazy images and one of clear ones, such as hazy/1_1_0.9.png and clear/1.png"
+
+# LMDB allows one handle per database and process, and a handle can't be pickled.
+_handles: dict[Path, lmdb.Environment] = {}
+_opening = Lock()
+
+
+class Source(ABC):
+    def __init__(self, root: Path, names: list[str]) -> None:
+        if not names:
+            raise CasdyfError(f"{root} holds no images. {_LAYOUT}.")
+        self.root, self.names = root, names
+        self._kept = torch.empty(0, dtype=torch.uint8)
+        self._places: dict[str, tuple[int, tuple[int, ...], np.dtype]] = {}
+
+    @abstractmethod
+    def content(self, name: str) -> bytes: ...
+
+    def path(self, name: str) -> str:
+        return str(self.root / name)
+
+    def rgb(self, name: str) -> np.ndarray:
+        if name not in self._places:
+            return decode(self.content(name), self.path(name)).rgb
+        offset, shape, dtype = self._places[name]
+        return np.ndarray(shape, dtype, self._kept.numpy().data, offset)
+
+    def keep_decoded(self, names: Iterable[str]) -> None:
+        """All in one tensor, which workers share under both fork and spawn."""
+        names, images, places, size = list(dict.fromkeys(names)), [], {}, 0
+        with ThreadPoolExecutor(8) as pool:
+            for start in range(0, len(names), 8):
+                batch = names[start : start + 8]
+                for name, image in zip(batch, pool.map(self.rgb, batch), strict=True):
+                    places[name] = (size, image.shape, image.dtype)
+                    images.append(image.reshape(-1).view(np.uint8))
+                    size += image.nbytes
+                if size > MAX_KEPT_BYTES:
+                    raise CasdyfError(f"{self.root} is over {MAX_KEPT_BYTES >> 30} GiB decoded: set keep_decoded: false.")
+        self._kept, self._places = torch.from_numpy(np.concatenate(images)), places
+
+
+class FolderSource(Source):
+    def __init__(self, root: Path) -> None:
+        if (root / "data.mdb").exists():
+            raise CasdyfError(f"{root} is an LMDB: set io_backend.type to lmdb.")
+        super().__init__(root, list_images(root))
+
+    def content(self, name: str) -> bytes:
+        try:
+            return (self.root / name).read_bytes()
+        except OSError as error:
+            raise CasdyfError(f"Cannot read {self.path(name)}: {error.strerror}.") from error
+
+
+class LmdbSource(Source):
+    def __init__(self, root: Path) -> None:
+        if not (root / "data.mdb").is_file() or not (root / META_FILE).is_file():
+            raise CasdyfError(f"{root} lacks data.mdb or {META_FILE}: build it with `casdyf lmdb`, or use type disk.")
+        lines = (root / META_FILE).read_text("utf-8-sig", "surrogateescape").split("\n")
+        super().__init__(root, sorted((line.rsplit(" (", 1)[0] for line in lines if line.strip()), key=natural_key))
+        self._real_root = root.resolve()
+
+    def content(self, name: str) -> bytes:
+        try:
+            with self._handle().begin() as transaction:
+                content = transaction.get(lmdb_key(name))
+        except lmdb.Error as error:
+            raise CasdyfError(f"Cannot read {self.path(name)}: {one_line(error)}.") from error
+        if content is None:
+            raise CasdyfError(f"{self.path(name)} is listed in {META_FILE} but is not in the database.")
+        return content
+
+    def _handle(self) -> lmdb.Environment:
+        with _opening:
+            if self._real_root not in _handles:
+                handle = lmdb.open(str(self._real_root), readonly=True, lock=False, readahead=False)
+                # Reading past the end of a mapped file kills the process.
+                needed = (handle.info()["last_pgno"] + 1) * mmap.PAGESIZE
+                if (self._real_root / "data.mdb").stat().st_size < needed:
+                    handle.close()
+                    raise CasdyfError(f"{self.root} is cut off: copy or build it again.")
+                _handles[self._real_root] = handle
+            return _handles[self._real_root]
+
+
+def _close_handles() -> None:
+    """A handle must not cross a fork."""
+    while _handles:
+        _handles.popitem()[1].close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_close_handles)
+
+
+def lmdb_key(name: str) -> bytes:
+    return splitext(name)[0].encode("utf-8", "surrogateescape")
+
+
+def open_source(root: str | Path, backend: str = "disk") -> Source:
+    path = Path(root).expanduser()
+    if not path.is_dir():
+        raise CasdyfError(f"The folder {path.absolute()} does not exist. {_LAYOUT} (see docs/datasets.md).")
+    return LmdbSource(path) if backend == "lmdb" else FolderSource(path)

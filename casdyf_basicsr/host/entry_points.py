@@ -1,0 +1,18 @@
+"""Running BasicSR's pipelines from our own commands."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from basicsr.test import test_pipeline
+from basicsr.train import train_pipeline
+
+
+def run_pipeline(arguments: Sequence[str], is_train: bool) -> None:
+    """The pipelines take their arguments from `sys.argv` alone."""
+    own_arguments = sys.argv
+    sys.argv = [f"casdyf {'train' if is_train else 'test'}", *arguments]
+    try:
+        (train_pipeline if is_train else test_pipeline)(str(Path.cwd()))
+    finally:
+        sys.argv = own_arguments

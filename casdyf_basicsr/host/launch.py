@@ -1,0 +1,42 @@
+"""Choosing each process's device, and joining the processes."""
+
+import atexit
+import os
+from typing import Any
+
+import torch
+from basicsr.utils.dist_util import init_dist
+from torch import distributed
+
+from ..errors import CasdyfError
+
+
+def gpus_per_process(num_gpu: int | str, launcher: str) -> int:
+    """Without a launcher, BasicSR would enlarge the batch for several GPUs but count steps for one, and stop early."""
+    if launcher == "none" and "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE") != "1":
+        raise CasdyfError("Under torchrun, add --launcher pytorch, or the processes would overwrite each other's run.")
+    if num_gpu == "auto":
+        return int(torch.cuda.is_available())
+    if launcher == "none" and int(num_gpu) > 1:
+        remedy = f"torchrun --nproc_per_node={num_gpu} -m basicsr.train -opt FILE --launcher pytorch"
+        raise CasdyfError(f"num_gpu: {num_gpu} needs a launcher. Run `{remedy}`, or set num_gpu: auto.")
+    if num_gpu and not torch.cuda.is_available():
+        raise CasdyfError(f"num_gpu: {num_gpu}, but PyTorch finds no GPU. Set num_gpu: auto to use the CPU.")
+    return min(int(num_gpu), 1)
+
+
+def join_processes(launcher: str, on_gpu: bool, dist_params: dict[str, Any]) -> None:
+    """BasicSR insists on NCCL, picks the GPU by global rank, and forces the slow `spawn` on loader workers."""
+    backend = "cpu:gloo,cuda:nccl" if on_gpu and dist_params["backend"] == "nccl" else "gloo"
+    if launcher == "slurm":
+        init_dist(launcher, backend, port=dist_params["port"])
+    elif "LOCAL_RANK" not in os.environ:
+        raise CasdyfError("--launcher pytorch works under torchrun: torchrun --nproc_per_node=N -m basicsr.train ...")
+    else:
+        if on_gpu:
+            local_rank, gpus = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
+            if local_rank >= gpus and backend != "gloo":
+                raise CasdyfError(f"This machine has {gpus} GPUs: lower --nproc_per_node.")
+            torch.cuda.set_device(local_rank % gpus)
+        distributed.init_process_group(backend)
+    atexit.register(distributed.destroy_process_group)

@@ -1,0 +1,68 @@
+"""BasicSR's `parse_options` for our runs: the same arguments and keys, checked before anything is created."""
+
+import argparse
+import copy
+import secrets
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from .. import ranks
+from .launch import gpus_per_process, join_processes
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("-opt", required=True, help="The option file.")
+    parser.add_argument("--launcher", choices=["none", "pytorch", "slurm"], default="none")
+    parser.add_argument("--auto_resume", action="store_true", help="Continue from the run's newest checkpoint.")
+    parser.add_argument("--debug", action="store_true", help="Log every step; validate and save every 8.")
+    parser.add_argument("--local_rank", "--local-rank", type=int, default=0)
+    parser.add_argument("--force_yml", nargs="+", action="extend", default=[], help="Such as train:total_iter=1000.")
+    return parser.parse_args()
+
+
+def uses_any(options: Any, names: Collection[str]) -> bool:
+    if not isinstance(options, dict):
+        return False
+    named = any(str(options.get(key)) in names for key in ("type", "model_type"))
+    return named or any(uses_any(value, names) for value in options.values())
+
+
+def runtime_options(options: dict[str, Any], args: argparse.Namespace, is_train: bool) -> dict[str, Any]:
+    """What BasicSR's loops expect beyond the file. It joins the processes, which must agree on the seed."""
+    opt = copy.deepcopy(options)
+    opt["num_gpu"] = gpus_per_process(opt["num_gpu"], args.launcher)
+    opt["dist"] = args.launcher != "none"
+    if opt["dist"]:
+        join_processes(args.launcher, bool(opt["num_gpu"]), opt["dist_params"])
+    opt |= {"rank": ranks.rank(), "world_size": ranks.world_size()}
+    opt |= {"auto_resume": args.auto_resume, "is_train": is_train}
+    if opt["manual_seed"] is None:
+        opt["manual_seed"] = ranks.gather(secrets.randbelow(2**31))[0]
+    for key, dataset in opt["datasets"].items():
+        dataset |= {"phase": key.split("_")[0], "scale": 1}
+    if args.debug:
+        _shorten_for_debugging(opt)
+    place_under_working_directory(opt)
+    return opt
+
+
+def place_under_working_directory(opt: dict[str, Any]) -> None:
+    """BasicSR's PyPI release writes into site-packages."""
+    paths = opt["path"]
+    parents = {kind: paths.pop(f"{kind}_root", None) or kind for kind in ("experiments", "results")}
+    kind = "experiments" if opt["is_train"] else "results"
+    root = Path(parents[kind], opt["name"]).absolute()
+    paths |= {f"{kind}_root": str(root), "log": str(root), "visualization": str(root / "visualization")}
+    if opt["is_train"]:
+        paths |= {"models": str(root / "models"), "training_states": str(root / "training_states")}
+
+
+def _shorten_for_debugging(opt: dict[str, Any]) -> None:
+    """Only on --debug: BasicSR also does it to any run with that word in its name."""
+    opt["name"] = opt["name"] if opt["name"].startswith("debug") else f"debug_{opt['name']}"
+    if opt["is_train"]:
+        opt["logger"] |= {"print_freq": 1, "save_checkpoint_freq": 8}
+        if opt.get("val"):
+            opt["val"]["val_freq"] = 8

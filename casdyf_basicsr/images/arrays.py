@@ -1,0 +1,28 @@
+"""Between H×W×C arrays and the network's C×H×W floats."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike
+from torch import Tensor
+
+
+def to_tensor(pixels: np.ndarray) -> Tensor:
+    """Integers are scaled to [0, 1]; floats are taken as they are."""
+    tensor = torch.from_numpy(np.array(pixels.transpose(2, 0, 1), np.float32, order="C"))
+    return tensor.div_(np.iinfo(pixels.dtype).max) if pixels.dtype.kind == "u" else tensor
+
+
+def to_array(image: Tensor, dtype: DTypeLike = np.uint8) -> np.ndarray:
+    image = image.detach().float().clamp(0, 1)
+    if np.dtype(dtype).kind == "u":
+        image = image.mul_(np.iinfo(np.dtype(dtype).str).max).round_()
+    return image.permute(1, 2, 0).cpu().numpy().astype(dtype, order="C")
+
+
+def side_by_side(images: Sequence[np.ndarray], gap: int = 4) -> np.ndarray:
+    """Integer images of one height, with white between them."""
+    white = np.iinfo(images[0].dtype).max
+    spaced = [np.pad(image, ((0, 0), (gap, 0), (0, 0)), constant_values=white) for image in images]
+    return np.concatenate(spaced, 1)[:, gap:]
