@@ -52,7 +52,7 @@ setup(
     ],
     extras_require={
         "onnx": ["onnx>=1.17", "onnxruntime>=1.20", "onnxscript>=0.5"],
-        "spandrel": ["spandrel>=0.4"],
+        "spandrel": ["spandrel>=0.4", "spandrel-extra-arches>=0.2"],
         "test": ["pytest>=8", "pytest-xdist>=3", "hypothesis>=6"],
         "lint": ["ruff", "mypy", "types-PyYAML"],
     },

@@ -14,10 +14,8 @@ from typing import Any, TypeVar
 
 import psutil
 import torch
-from torch import nn
+from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
-
-from . import ops
 
 Result = TypeVar("Result")
 
@@ -68,11 +66,10 @@ def peak_process_bytes() -> int:
     return int(peak[1]) * 1024 if peak else psutil.Process().memory_info().rss
 
 
-def count_macs(network: nn.Module, height: int = 256, width: int = 256) -> dict[str, int]:
-    """Multiply-accumulates for one image, by module path; the total is under `Global`."""
-    image = torch.zeros(1, 3, height, width, device=next(network.parameters()).device)
-    with torch.no_grad(), ops.use_kernels(False), FlopCounterMode(display=False) as counter:
-        network(image)
+def count_macs(forward: Callable[[Tensor], object]) -> dict[str, int]:
+    """Multiply-accumulates for one 256×256 image, by module path. The total is under `Global`."""
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        forward(torch.zeros(1, 3, 256, 256))
     return {"Global": 0} | {path: sum(counts.values()) // 2 for path, counts in counter.get_flop_counts().items()}
 
 

@@ -22,7 +22,12 @@ _SHORT_SIDE = 112  # a crop then shows much of a photo, as the network's pooling
 def run_demo(steps: int) -> tuple[float, float, Path]:
     """Returns the PSNR of a photo that training never saw, before and after, and a picture of it."""
     data = Path("datasets", NAME)
-    training = [skimage.data.astronaut(), skimage.data.chelsea(), skimage.data.rocket(), skimage.data.stereo_motorcycle()[0]]
+    training = [
+        skimage.data.astronaut(),
+        skimage.data.chelsea(),
+        skimage.data.rocket(),
+        skimage.data.stereo_motorcycle()[0],
+    ]
     for number, photo in enumerate(training, 1):
         write_photo(data / "train" / f"{number}.png", Photo(_shrink(photo)))
     write_photo(data / "unseen" / "coffee.png", Photo(_shrink(skimage.data.coffee())))

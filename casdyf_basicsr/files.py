@@ -1,7 +1,7 @@
 """Writing files so that a crash leaves either the old one or the new one."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
@@ -31,3 +31,9 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
     with replacing(path) as partial:
         partial.write_bytes(content)
+
+
+def refuse_to_replace(paths: Iterable[Path], overwrite: bool) -> None:
+    for path in paths:
+        if os.path.lexists(path) and not overwrite:
+            raise CasdyfError(f"{path} already exists. Pass --overwrite to replace it.")

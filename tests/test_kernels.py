@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from casdyf_basicsr import ops
+from casdyf_basicsr.archs import CasDyFNet
 
 pytest.importorskip("triton")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -97,3 +98,14 @@ def test_split_bands(shape, training, dtype):
         for tensor in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
             nn.init.uniform_(tensor, 0.2, 1.2)
     assert_twins(operation, [torch.randn(shape) + 0.5], [torch.randn(*shape[:2], 9).softmax(2)], dtype, norms)
+
+
+def test_the_whole_network_trains_on_the_kernels():
+    network = CasDyFNet(width=8, num_rmb=0, branching="split").to(DEVICE)
+    hazy = torch.rand(2, 3, 8, 12, device=DEVICE)
+    gradients = []
+    for fused in (True, False):
+        with ops.full_float32(), ops.use_kernels(fused):
+            grads = torch.autograd.grad(sum(x.square().sum() for x in network(hazy)), list(network.parameters()))
+        gradients.append(torch.cat([grad.flatten() for grad in grads]))
+    assert (gradients[0] - gradients[1]).norm() < 1e-3 * gradients[1].norm()

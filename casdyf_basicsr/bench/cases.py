@@ -28,14 +28,18 @@ class Case:
     @classmethod
     def parse(cls, text: str) -> "Case":
         if not re.fullmatch(r"(train:[1-9]\d*x|infer:)[1-9]\d*x[1-9]\d*", text):
-            raise CasdyfError(f"Unknown case {text!r}: expected train:BATCHxHEIGHTxWIDTH, infer:HEIGHTxWIDTH or loader.")
+            raise CasdyfError(
+                f"Unknown case {text!r}: expected train:BATCHxHEIGHTxWIDTH, infer:HEIGHTxWIDTH or loader."
+            )
         batch, height, width = [1, *map(int, re.findall(r"\d+", text))][-3:]
         if text.startswith("train") and (batch < 2 or height % 4 or width % 4 or min(height, width) < 8):
             raise CasdyfError(f"{text}: training takes a batch of 2 or more, and sides that are multiples of 4.")
         return cls(text.startswith("train"), (batch, 3, height, width))
 
 
-def time_cases(contender: str, cases: list[Case], device: torch.device, width: int, repeats: int) -> list[Timing | None]:
+def time_cases(
+    contender: str, cases: list[Case], device: torch.device, width: int, repeats: int
+) -> list[Timing | None]:
     """None stands for "out of memory"."""
     if device.type == "cuda":
         torch.cuda.set_device(device.index or 0)

@@ -83,7 +83,9 @@ def load_weights(network: nn.Module, checkpoint: Checkpoint, strict: bool = True
             raise ValueError(f"{len(misfits)} tensors are missing, unexpected or of another shape, {misfits[0]} first")
     except ValueError as error:
         holds = f" It holds {checkpoint.network}." if checkpoint.network else ""
-        raise CasdyfError(f"{checkpoint.path} does not fit {type(network).__name__}: {one_line(error)}.{holds}") from None
+        raise CasdyfError(
+            f"{checkpoint.path} does not fit {type(network).__name__}: {one_line(error)}.{holds}"
+        ) from None
     for name, tensor in fitting.items():
         if not tensor.isfinite().all():
             raise CasdyfError(f"{checkpoint.path} holds NaN or infinite values, in {name}.")

@@ -60,10 +60,15 @@ def pair(hazy: Source, clear: Source) -> list[tuple[str, str]]:
     elif clear_root.is_relative_to(hazy_root) or hazy_root.is_relative_to(clear_root):
         raise CasdyfError(f"One of {hazy.root} and {clear.root} lies inside the other: name the two image folders.")
     partners, prefix = Partners(clear_names, clear.root), f"{hazy.root}/"
-    pairs = []
+    pairs, faults = [], []
     for name in hazy_names:
         folder, stem = folder_and_stem(name)
-        pairs.append((name, partners.find(folder, clear_stems(stem), prefix + name)))
+        try:
+            pairs.append((name, partners.find(folder, clear_stems(stem), prefix + name)))
+        except CasdyfError as error:
+            faults.append(str(error))
+    if faults:
+        raise CasdyfError(faults[0] + f" {len(faults) - 1} more images can't be paired either." * (len(faults) > 1))
     return pairs
 
 

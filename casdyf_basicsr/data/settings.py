@@ -7,7 +7,9 @@ from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 from ..checked import Checked, FolderName
 
 Folder = Annotated[str, Field(min_length=1)]
-Size = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(lambda x: x if isinstance(x, list | tuple) else (x, x))]
+Size = Annotated[
+    tuple[PositiveInt, PositiveInt], BeforeValidator(lambda x: x if isinstance(x, list | tuple) else (x, x))
+]
 
 
 class IoBackend(Checked):

@@ -56,7 +56,9 @@ class Source(ABC):
                     images.append(image.reshape(-1).view(np.uint8))
                     size += image.nbytes
                 if size > MAX_KEPT_BYTES:
-                    raise CasdyfError(f"{self.root} is over {MAX_KEPT_BYTES >> 30} GiB decoded: set keep_decoded: false.")
+                    raise CasdyfError(
+                        f"{self.root} is over {MAX_KEPT_BYTES >> 30} GiB decoded: set keep_decoded: false."
+                    )
         self._kept, self._places = torch.from_numpy(np.concatenate(images)), places
 
 

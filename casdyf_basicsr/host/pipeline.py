@@ -80,9 +80,13 @@ class Run:
 
         self.state = state = read_state(Path(path))
         if ("update" in state) != self.uses_our_model:
-            raise CasdyfError(f"{path} is another model type's state. Start from its checkpoint, as pretrain_network_g.")
+            raise CasdyfError(
+                f"{path} is another model type's state. Start from its checkpoint, as pretrain_network_g."
+            )
         if state["iter"] > opt["train"]["total_iter"]:
-            raise CasdyfError(f"{path} is at step {state['iter']}, past train.total_iter. Raise that to extend the run.")
+            raise CasdyfError(
+                f"{path} is at step {state['iter']}, past train.total_iter. Raise that to extend the run."
+            )
         if self.options["manual_seed"] is None:
             opt["manual_seed"] = state.get("seed", opt["manual_seed"])
         opt["path"] |= {"resume_state": str(path), "pretrain_network_g": None}

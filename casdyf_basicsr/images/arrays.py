@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 import torch
 from numpy.typing import DTypeLike
@@ -26,3 +27,9 @@ def side_by_side(images: Sequence[np.ndarray], gap: int = 4) -> np.ndarray:
     white = np.iinfo(images[0].dtype).max
     spaced = [np.pad(image, ((0, 0), (gap, 0), (0, 0)), constant_values=white) for image in images]
     return np.concatenate(spaced, 1)[:, gap:]
+
+
+def shrink(image: np.ndarray, longest_side: int) -> np.ndarray:
+    factor = min(longest_side / max(image.shape[:2]), 1)
+    height, width = (max(round(side * factor), 1) for side in image.shape[:2])
+    return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)

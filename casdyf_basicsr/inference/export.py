@@ -14,7 +14,7 @@ from ..archs import CasDyFNet
 from ..archs.authors import to_authors
 from ..archs.settings import Settings
 from ..errors import CasdyfError, one_line
-from ..files import replacing
+from ..files import refuse_to_replace, replacing
 
 ONNX_TOLERANCE = 1e-4
 _ONNX_CHECK_SIZES = [(64, 64), (96, 160), (37, 51)]
@@ -32,8 +32,7 @@ def export(weights: Path, target: Path, overwrite: bool = False) -> str:
     network = checkpoints.load_network(weights)
     if target.exists() and target.samefile(weights):
         raise CasdyfError(f"{target} is the input, and is never overwritten.")
-    if target.exists() and not overwrite:
-        raise CasdyfError(f"{target} already exists. Pass --overwrite to replace it.")
+    refuse_to_replace([target], overwrite)
     return writers[target.suffix](network, weights, target)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import CasdyfError
+from ..files import refuse_to_replace
 from ..images import SUFFIXES, Photo, list_images, png_names, read_photo, side_by_side, write_photo
 from .restorer import Restorer
 
@@ -47,9 +48,7 @@ def plan(inputs: Sequence[Path], out: Path, png: bool = False, before_after: boo
 
 
 def run(job: Job, restorer: Restorer, overwrite: bool = False) -> None:
-    for target in job.targets:
-        if os.path.lexists(target) and not overwrite:
-            raise CasdyfError(f"{target} already exists. Pass --overwrite to replace it.")
+    refuse_to_replace(job.targets, overwrite)
     photo = read_photo(job.source)
     try:
         dehazed = photo.with_rgb(restorer.restore_array(photo.rgb))

@@ -142,7 +142,10 @@ class DehazeModel(BaseModel):
 
     def _keep_best(self, name: str, scores: Scores) -> None:
         best = self.best.setdefault(name, {})
-        metrics = {**usable_metrics(self.val_settings.metrics, False), **usable_metrics(self.val_settings.metrics, True)}
+        metrics = {
+            **usable_metrics(self.val_settings.metrics, False),
+            **usable_metrics(self.val_settings.metrics, True),
+        }
         deciding = (next(iter(self._validated)), next(iter(scores), None))
         for metric, value in scores.items():
             sign = -1 if lower_is_better(metrics[metric]) else 1

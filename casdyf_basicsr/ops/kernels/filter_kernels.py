@@ -55,7 +55,9 @@ def _bands(
     low = tl.zeros(inside.shape, tl.float32)
     centre = low
     for tap in tl.static_range(9):
-        at = _offsets(_reflect(row + (tap // 3 - 1), height), _reflect(column + (tap % 3 - 1), width), c, width, channels)
+        at = _offsets(
+            _reflect(row + (tap // 3 - 1), height), _reflect(column + (tap % 3 - 1), width), c, width, channels
+        )
         value = tl.load(image + at, inside, 0.0).to(tl.float32)
         low += value * _row(taps, tl.program_id(2) * 9 + tap, c, channels)
         if tap == 4:

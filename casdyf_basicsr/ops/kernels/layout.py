@@ -12,7 +12,8 @@ def dense(x: Tensor) -> Tensor:
 
 def new_map(like: Tensor, channels: int) -> Tensor:
     batch, _, height, width = like.shape
-    return like.new_empty((batch, height, width, channels)).permute(0, 3, 1, 2)
+    strides = (height * width * channels, 1, width * channels, channels)
+    return like.new_empty_strided((batch, channels, height, width), strides)
 
 
 def vector_width(channels: int) -> int:

@@ -1,0 +1,1 @@
+"""`casdyf analyze`: what a network costs, sees and picks out."""

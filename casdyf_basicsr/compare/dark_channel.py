@@ -1,0 +1,31 @@
+"""The dark channel prior (He, Sun and Tang, CVPR 2009), refined by their guided filter (ECCV 2010)."""
+
+import cv2
+import numpy as np
+
+_PATCH = 15
+_HAZE_REMOVED = 0.95
+_LEAST_TRANSMISSION = 0.1
+_GUIDE_WINDOW, _GUIDE_EPS = 81, 1e-3
+
+
+def dark_channel_prior(hazy: np.ndarray) -> np.ndarray:
+    """H×W×3 floats in [0, 1], in and out."""
+    dark = _dark_channel(hazy).ravel()
+    haziest = hazy.reshape(-1, 3)[np.argsort(dark, kind="stable")[-max(dark.size // 1000, 1) :]]
+    airlight = haziest[haziest.sum(1).argmax()].clip(1e-3)
+    transmission = _guided_filter(1 - _HAZE_REMOVED * _dark_channel(hazy / airlight), guide=hazy.mean(2))
+    return ((hazy - airlight) / transmission.clip(_LEAST_TRANSMISSION)[..., None] + airlight).clip(0, 1)
+
+
+def _dark_channel(image: np.ndarray) -> np.ndarray:
+    return cv2.erode(image.min(2), np.ones((_PATCH, _PATCH), np.uint8))
+
+
+def _guided_filter(values: np.ndarray, guide: np.ndarray) -> np.ndarray:
+    def mean(x: np.ndarray) -> np.ndarray:
+        return cv2.blur(x, (_GUIDE_WINDOW, _GUIDE_WINDOW))
+
+    mean_guide, mean_values = mean(guide), mean(values)
+    slope = (mean(guide * values) - mean_guide * mean_values) / (mean(guide * guide) - mean_guide**2 + _GUIDE_EPS)
+    return mean(slope) * guide + mean(mean_values - slope * mean_guide)
