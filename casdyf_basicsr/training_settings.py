@@ -52,7 +52,8 @@ class TrainSettings(Checked):
     optim_g: OptimizerSettings = OptimizerSettings()
     scheduler: ScheduleSettings = ScheduleSettings()
     pixel_opt: dict[str, Any] = Field({"type": "MultiScaleFrequencyLoss"})
-    """A registered loss and its arguments. Ours takes `loss_weight` (1) and `frequency_weight` (0.1); any other sees only the full-size output."""
+    """A registered loss and its arguments.
+    Ours takes `loss_weight` (1) and `frequency_weight` (0.1); any other sees only the full-size output."""
     clip_grad_norm: PositiveFloat | None = None
     """The largest total norm of the gradient."""
     ema_decay: Fraction = 0
@@ -85,7 +86,8 @@ class ValidationSettings(Checked):
     pbar: bool = False
     """Show a progress bar."""
     metrics: dict[str, dict[str, Any] | None] = Field(DEFAULT_METRICS)
-    """Names, each with a registered `type`, its arguments and optionally `better: lower`; `~` drops an inherited one. The first metric of the first set picks `net_g_best.pth`."""
+    """Names, each with a registered `type`, its arguments and optionally `better: lower`; `~` drops an inherited one.
+    The first metric of the first set picks `net_g_best.pth`."""
 
 
 class PathSettings(Checked):

@@ -1,4 +1,6 @@
+import logging
 import os
+import signal
 
 import pytest
 import torch
@@ -6,14 +8,31 @@ from hypothesis import settings
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
-if "PYTEST_XDIST_WORKER" in os.environ:
-    os.environ["OMP_NUM_THREADS"] = "1"
-    torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"  # the same rounding here, in subprocesses and under torchrun
+torch.set_num_threads(1)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def _seeded():
+def _isolated(tmp_path, monkeypatch):
+    """Each test is seeded and has a working directory of its own. A failed run leaves no signal handler behind."""
     torch.manual_seed(0)
+    monkeypatch.chdir(tmp_path)
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    yield
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+
+
+@pytest.fixture
+def log(caplog):
+    """What BasicSR's logger, which doesn't propagate, says in this process."""
+    from basicsr.utils import get_root_logger
+
+    logger = get_root_logger()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(caplog.handler)
+    yield caplog
+    logger.removeHandler(caplog.handler)

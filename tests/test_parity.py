@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from parity.weights import author_state_dict
+from support import gpu
 
 from casdyf_basicsr import ops
 from casdyf_basicsr.archs import CasDyFNet
@@ -17,7 +18,6 @@ from casdyf_basicsr.losses import MultiScaleFrequencyLoss
 
 EXPECTED = np.load(Path(__file__).parent / "parity" / "expected.npz")
 SCALES = ("quarter", "half", "full")
-gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 PATHS = ["fast", "plain", pytest.param("cuda", marks=gpu), pytest.param("cuda-kernels", marks=gpu)]
 authors_weights = cache(author_state_dict)
 

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from support import gpu
 from torch import nn
 
 from casdyf_basicsr.archs import CasDyFNet
@@ -11,7 +12,6 @@ from casdyf_basicsr.losses import MultiScaleFrequencyLoss
 from casdyf_basicsr.models.train_step import TrainStep
 from casdyf_basicsr.training_settings import TrainSettings
 
-gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=gpu)])
 
 

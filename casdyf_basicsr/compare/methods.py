@@ -41,10 +41,10 @@ def computed_by(source: str, device: torch.device) -> tuple[Method, nn.Module | 
 
 
 def _results_in(folder: str, dataset: PairedHazeDataset) -> Method:
-    """A result is named as its hazy image, maybe with a suffix that all share; or as a clear image that has only one."""
+    """A result is named as its hazy image, maybe with a suffix that all share, or as a clear image with one haze."""
     results = open_source(folder)
     partners = Partners(results.names, results.root)
-    ending = commonprefix([folder_and_stem(name)[1][::-1] for name in results.names])[::-1]
+    ending = commonprefix([folder_and_stem(name)[1][::-1] for name in results.names])[::-1]  # noqa: RUF071
     suffixes = [ending[at:] for at, sign in enumerate(ending) if sign in "_-"]
     hazes = Counter(clear for _, clear in dataset.pairs)
     names = []

@@ -70,7 +70,7 @@ class SyntheticSettings(HazeSettings):
     dataroot_gt: Folder
     """The clear photos."""
     dataroot_depth: Folder | None = None
-    """A folder of depth maps (grey images or `.npy`; larger is farther), named as the photos. Without it, depth is random."""
+    """Depth maps (grey images or `.npy`; larger is farther), named as the photos. Without it, depth is random."""
     airlight: tuple[float, float] = (0.5, 1.0)
     """The range of the grey airlight A. The default is Haze4K's."""
     beta: tuple[float, float] = (0.5, 2.0)

@@ -134,7 +134,7 @@ class Run:
         return self.tb_logger
 
     def load_to_total_iter(self, opt: Options, _: logging.Logger) -> tuple[Any, ...]:
-        """BasicSR miscounts epochs and stops early, repeats crops, restarts workers, and replays an epoch on resuming."""
+        """BasicSR stops early, repeats crops, restarts its workers, and replays an epoch on resuming."""
         for key, section in opt["datasets"].items():
             if key != "train":
                 self.val_loaders.append(build_dataloader(build_dataset(section), section))

@@ -186,7 +186,7 @@ class DehazeModel(BaseModel):
         in_a_row = int(self.step.update.skipped_in_a_row.item())
         if in_a_row >= min(self.settings.max_skipped_steps, self.settings.total_iter):
             raise CasdyfError(
-                f"Stopped at step {self.steps_done}: the loss or its gradient was not finite {in_a_row} times in a row. "
+                f"Stopped at step {self.steps_done}: the loss or gradient was not finite {in_a_row} times in a row. "
                 "No such step changed the weights or a checkpoint. Look for bad data with `casdyf check`, "
                 "or resume with a lower train.optim_g.lr or with train.precision: fp32."
             )

@@ -17,7 +17,7 @@ def mean(x: Tensor, of: Callable[[Tensor], Tensor] = lambda strip: strip) -> Ten
 
 
 def pooled_precision(pooled: Tensor) -> AbstractContextManager[Any]:
-    """Pooled values steer the whole image, and BatchNorm magnifies their small differences: keep them out of 16 bits."""
+    """Pooled values steer the whole image, and BatchNorm magnifies their small differences: so no 16 bits."""
     return torch.autocast(pooled.device.type, enabled=False)
 
 

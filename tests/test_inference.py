@@ -1,0 +1,101 @@
+"""Whole images of any size, in strips, in 16 bits and through ONNX."""
+
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import casdyf, gpu, scene, tiny_checkpoint, tiny_network
+from torch.nn import functional as F
+
+from casdyf_basicsr import dehaze, load_network, ops
+from casdyf_basicsr.errors import CasdyfError
+from casdyf_basicsr.inference import Restorer, export, restorer
+from casdyf_basicsr.metrics import calculate_dehaze_psnr
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def network():
+    torch.manual_seed(0)
+    return tiny_network()
+
+
+@settings(max_examples=8)
+@given(st.integers(1, 20), st.integers(1, 20), st.sampled_from([np.uint8, np.uint16, np.float32, np.float64]))
+def test_an_array_comes_back_in_its_shape_and_type(network, height, width, dtype):
+    peak = np.iinfo(dtype).max if np.dtype(dtype).kind == "u" else 1
+    image = scene(0, height, width)[:, ::-1]
+    result = dehaze(network, (image * (peak / 255)).astype(dtype) if peak != 255 else image)
+    with torch.no_grad():
+        expected = network(torch.from_numpy(image / np.float32(255)).permute(2, 0, 1)[None])[0].clamp(0, 1)
+    assert result.dtype == dtype
+    np.testing.assert_allclose(result / peak, expected.permute(1, 2, 0), atol=1e-4 + (0.5 / peak if peak > 1 else 0))
+
+
+@pytest.mark.parametrize("image", [np.zeros((4, 4)), np.zeros((0, 4, 3)), np.full((4, 4, 3), 200.0), np.zeros((4, 4, 3), int)])
+def test_an_ambiguous_array_is_refused(network, image):
+    with pytest.raises(CasdyfError, match="Expected"):
+        dehaze(network, image)
+
+
+def test_eval_mode_pads_as_the_authors_do(network):
+    hazy = torch.rand(2, 3, 20, 27)
+    with torch.no_grad():
+        assert torch.equal(network(hazy), network(F.pad(hazy, (0, 5, 0, 4), "reflect"))[:, :, :20, :27])
+
+
+@pytest.mark.parametrize(
+    "variant", [{"num_rmb": 2}, {"refiner": "rb", "branching": "conv"}, {"refiner": "rdb"}, {"refiner": "dlk", "branching": "split"}]
+)
+def test_strips_give_the_whole_image_result(variant):
+    network, hazy = tiny_network(**variant), torch.rand(1, 3, 613, 11) * torch.linspace(0, 1, 613)[:, None]
+    with torch.no_grad():
+        whole = network(hazy)
+        with ops.in_strips(1, CPU):
+            assert (network(hazy) - whole).abs().max() < 1e-5
+
+
+def test_strips_switch_on_by_themselves(network):
+    tallest = []
+    with network.stem.register_forward_hook(lambda _, inputs, out: tallest.append(out.shape[2])):
+        dehaze(network, scene(0, 400, 400))
+    assert max(tallest) < 200
+
+
+def test_an_image_too_large_for_memory_is_refused_at_once(network):
+    with pytest.raises(CasdyfError, match=r"900000×900000 needs .* GiB of memory"):
+        Restorer(network)(torch.zeros(1, 3, 1, 1).expand(1, 3, 900_000, 900_000))
+
+
+def test_onnx_agrees_at_other_sizes_than_it_was_checked_at():
+    casdyf("export", tiny_checkpoint(), "tiny.onnx")
+    session, network = onnxruntime.InferenceSession("tiny.onnx"), load_network("tiny.pth")
+    for size in [(1, 3), (16, 8), (45, 131)]:
+        hazy = torch.rand(1, 3, *size)
+        with torch.no_grad():
+            np.testing.assert_allclose(session.run(None, {"hazy": hazy.numpy()})[0], network(hazy), atol=1e-4)
+
+
+def test_an_onnx_export_that_disagrees_is_not_kept(monkeypatch):
+    monkeypatch.setattr(export.checkpoints, "load_network", lambda _: torch.nn.Conv2d(3, 3, 1).eval())
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda _, names, feed: [feed["hazy"]])
+    with pytest.raises(CasdyfError, match="was not kept"):
+        casdyf("export", "any.pth", "wrong.onnx")
+    assert list(Path().iterdir()) == []
+
+
+@gpu
+def test_float16_graphs_and_strips_agree_with_float32(monkeypatch):
+    network = tiny_network().cuda()
+    fast, exact = Restorer(network), Restorer(network, exact=True)
+    images = [torch.rand(1, 3, *size) for size in [(301, 90)] * 4 + [(1, 1), (301, 90)]]
+    for hazy, result in [(hazy, fast(hazy)) for hazy in images]:
+        assert calculate_dehaze_psnr(result, exact(hazy)) > 60
+    monkeypatch.setattr(restorer, "_GPU_WHOLE_PIXELS", 0)
+    monkeypatch.setattr(restorer, "_GPU_STRIP_VALUES", 2**16)
+    assert calculate_dehaze_psnr(fast(images[0]), Restorer(network.cpu())(images[0])) > 60

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+from torch.nn import functional as F
+
+from casdyf_basicsr.metrics import calculate_dehaze_psnr, calculate_dehaze_ssim
+
+
+def noisy_pair(height, width):
+    clear = torch.rand(3, height, width)
+    return clear + 0.1 * torch.randn_like(clear), clear
+
+
+def reference_ssim(result, clear):
+    images = (x.clamp(0, 1).double().numpy() for x in (result, clear))
+    return structural_similarity(
+        *images, channel_axis=0, data_range=1, gaussian_weights=True, sigma=1.5, use_sample_covariance=False
+    )
+
+
+@given(st.integers(11, 60), st.integers(11, 60))
+def test_agree_with_scikit_image_on_clamped_floats(height, width):
+    result, clear = noisy_pair(height, width)
+    psnr = peak_signal_noise_ratio(clear.double().numpy(), result.clamp(0, 1).double().numpy(), data_range=1)
+    assert calculate_dehaze_psnr(result, clear) == pytest.approx(psnr, abs=1e-5)
+    assert calculate_dehaze_ssim(result[None], clear[None]) == pytest.approx(reference_ssim(result, clear), abs=1e-7)
+
+
+@pytest.mark.parametrize(("size", "pooled"), [((460, 620), (232, 312)), ((40, 48), (48, 56)), ((640, 700), (216, 234))])
+def test_the_papers_ssim_pools_first(size, pooled):
+    result, clear = noisy_pair(*size)
+    expected = reference_ssim(*(F.adaptive_avg_pool2d(x.clamp(0, 1), pooled) for x in (result, clear)))
+    assert calculate_dehaze_ssim(result, clear, variant="paper") == pytest.approx(expected, abs=1e-7)
+
+
+def test_take_basicsrs_8_bit_arrays_and_stay_finite_on_identical_ones():
+    image = np.full((5, 1, 3), 100, np.uint8)
+    assert calculate_dehaze_psnr(image, image + 51) == pytest.approx(-20 * np.log10(0.2))
+    assert (calculate_dehaze_psnr(image, image), calculate_dehaze_ssim(image, image)) == (100, pytest.approx(1))
