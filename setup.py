@@ -53,7 +53,7 @@ setup(
     extras_require={
         "onnx": ["onnx>=1.17", "onnxruntime>=1.20", "onnxscript>=0.5"],
         "spandrel": ["spandrel>=0.4", "spandrel-extra-arches>=0.2"],
-        "test": ["pytest>=8", "pytest-xdist>=3", "hypothesis>=6"],
+        "test": ["pytest>=8", "pytest-xdist>=3.2", "tensorboard", "hypothesis>=6"],
         "lint": ["ruff", "mypy", "types-PyYAML"],
     },
     entry_points={"console_scripts": ["casdyf = casdyf_basicsr.cli:main"]},

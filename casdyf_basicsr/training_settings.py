@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 from .checked import Checked
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
-DEFAULT_METRICS: dict[str, dict[str, Any]] = {
+DEFAULT_METRICS: dict[str, Any] = {
     "psnr": {"type": "calculate_dehaze_psnr"},
     "ssim": {"type": "calculate_dehaze_ssim"},
     "ssim_paper": {"type": "calculate_dehaze_ssim", "variant": "paper"},
@@ -81,11 +81,11 @@ class ValidationSettings(Checked):
     """Save the results as PNG."""
     max_saved_images: PositiveInt = 8
     """In training, how many of each set are saved each time. A test saves all."""
-    suffix: str | None = Field(None, pattern=r"^[^/\\]*$")
+    suffix: str | None = Field(default=None, pattern=r"^[^/\\]*$")
     """Added to the names of saved images."""
     pbar: bool = False
     """Show a progress bar."""
-    metrics: dict[str, dict[str, Any] | None] = Field(DEFAULT_METRICS)
+    metrics: dict[str, dict[str, Any] | None] = DEFAULT_METRICS
     """Names, each with a registered `type`, its arguments and optionally `better: lower`; `~` drops an inherited one.
     The first metric of the first set picks `net_g_best.pth`."""
 
@@ -116,7 +116,7 @@ class LoggerSettings(Checked):
     """Steps between log lines."""
     save_checkpoint_freq: PositiveInt = 5000
     """Steps between checkpoints."""
-    keep_checkpoints: int | None = Field(None, ge=2)
+    keep_checkpoints: int | None = Field(default=None, ge=2)
     """Keep only this many numbered checkpoints. Without it, nothing is deleted."""
     use_tb_logger: bool = True
     """Write TensorBoard curves under `tb_logger/`."""

@@ -8,7 +8,16 @@ import pytest
 import torch
 from parity.weights import author_state_dict
 from support import (
-    RUN, TINY_RUN, assert_identical, casdyf, cut_off, load, tiny_checkpoint, tiny_network, train, write_its,
+    RUN,
+    TINY_RUN,
+    assert_identical,
+    casdyf,
+    cut_off,
+    load,
+    tiny_checkpoint,
+    tiny_network,
+    train,
+    write_its,
 )  # fmt: skip
 
 from casdyf_basicsr import load_network
@@ -30,7 +39,9 @@ PARAMETERS = {
     "table7_conv": 6_018_333,
     "table7_split": 3_764_463,
 }
-VARIANTS = sorted(path.relative_to(SHIPPED).as_posix() for path in SHIPPED.glob("*/*.yml") if "compare" not in path.name)
+VARIANTS = sorted(
+    path.relative_to(SHIPPED).as_posix() for path in SHIPPED.glob("*/*.yml") if "compare" not in path.name
+)
 ITS_DATA = [
     f"datasets:{phase}:dataroot_{side}=datasets/{folder}"
     for phase, folders in {"train": ("ITS/hazy", "ITS/clear"), "val": ("SOTS/indoor/hazy", "SOTS/indoor/gt")}.items()
@@ -48,7 +59,14 @@ def test_ablations_have_the_papers_parameter_counts(name):
 def test_every_variant_and_baseline_trains_saves_and_loads(variant):
     write_its()
     ours = variant.startswith("ablations")
-    train(*ITS_DATA, "name=casdyf_its", "train:total_iter=1", *["network_g:width=8"] * ours, opt=SHIPPED / variant, base=TINY_RUN)
+    train(
+        *ITS_DATA,
+        "name=casdyf_its",
+        "train:total_iter=1",
+        *["network_g:width=8"] * ours,
+        opt=SHIPPED / variant,
+        base=TINY_RUN,
+    )
     assert load(RUN / "training_states/1.state")["update"]["skipped"] == 0
     saved, network = load(RUN / "models/net_g_latest.pth"), load_network(RUN / "models/net_g_latest.pth")
     assert not network.training

@@ -40,7 +40,14 @@ LAYOUTS = {
     "I-HAZE": ("hazy", "GT", {"25_indoor_hazy.jpg": "25_indoor_GT.jpg", "31_indoor_hazy.jpg": "31_indoor_GT.JPG"}),
     "mirrored folders": ("hazy", "gt", {"a/雾 (1).png": "a/雾 (1).png", "b/雾 (1).png": "b/雾 (1).png"}),
 }
-STRAYS = ["Thumbs.db", ".DS_Store", "._1.png", "01_GT.png_Zone.Identifier", "__MACOSX/1.png", ".ipynb_checkpoints/1.png"]
+STRAYS = [
+    "Thumbs.db",
+    ".DS_Store",
+    "._1.png",
+    "01_GT.png_Zone.Identifier",
+    "__MACOSX/1.png",
+    ".ipynb_checkpoints/1.png",
+]
 backends = pytest.mark.parametrize("backend", ["disk", "lmdb"])
 
 
@@ -215,7 +222,9 @@ def test_synthetic_haze_follows_the_scattering_model():
 
 def test_random_haze_is_fixed_for_validation_and_fresh_for_training():
     save("clear/a.png", scene(0))
-    fixed, fresh = (SyntheticHazeDataset({"dataroot_gt": "clear", "phase": x, "hazes_per_image": 2}) for x in ("val", "train"))
+    fixed, fresh = (
+        SyntheticHazeDataset({"dataroot_gt": "clear", "phase": x, "hazes_per_image": 2}) for x in ("val", "train")
+    )
     assert_identical(fixed[1]["lq"], fixed[1]["lq"])
     assert not torch.equal(fixed[0]["lq"], fixed[1]["lq"])
     assert not torch.equal(fresh[0]["lq"], fresh[0]["lq"])

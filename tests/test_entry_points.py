@@ -9,8 +9,21 @@ import basicsr
 import pytest
 import yaml
 from support import (
-    CASDYF, QUICK, RUN, TEST_ITS, TINY, TORCHRUN, TRAIN_ITS, TWO_RANKS,
-    assert_identical, casdyf, evaluate, load, read_csv, shell, write_its,
+    CASDYF,
+    QUICK,
+    RUN,
+    TEST_ITS,
+    TINY,
+    TORCHRUN,
+    TRAIN_ITS,
+    TWO_RANKS,
+    assert_identical,
+    casdyf,
+    evaluate,
+    load,
+    read_csv,
+    shell,
+    write_its,
 )  # fmt: skip
 
 import casdyf_basicsr

@@ -37,7 +37,9 @@ def test_an_array_comes_back_in_its_shape_and_type(network, height, width, dtype
     np.testing.assert_allclose(result / peak, expected.permute(1, 2, 0), atol=1e-4 + (0.5 / peak if peak > 1 else 0))
 
 
-@pytest.mark.parametrize("image", [np.zeros((4, 4)), np.zeros((0, 4, 3)), np.full((4, 4, 3), 200.0), np.zeros((4, 4, 3), int)])
+@pytest.mark.parametrize(
+    "image", [np.zeros((4, 4)), np.zeros((0, 4, 3)), np.full((4, 4, 3), 200.0), np.zeros((4, 4, 3), int)]
+)
 def test_an_ambiguous_array_is_refused(network, image):
     with pytest.raises(CasdyfError, match="Expected"):
         dehaze(network, image)
@@ -50,7 +52,13 @@ def test_eval_mode_pads_as_the_authors_do(network):
 
 
 @pytest.mark.parametrize(
-    "variant", [{"num_rmb": 2}, {"refiner": "rb", "branching": "conv"}, {"refiner": "rdb"}, {"refiner": "dlk", "branching": "split"}]
+    "variant",
+    [
+        {"num_rmb": 2},
+        {"refiner": "rb", "branching": "conv"},
+        {"refiner": "rdb"},
+        {"refiner": "dlk", "branching": "split"},
+    ],
 )
 def test_strips_give_the_whole_image_result(variant):
     network, hazy = tiny_network(**variant), torch.rand(1, 3, 613, 11) * torch.linspace(0, 1, 613)[:, None]

@@ -76,7 +76,9 @@ def test_names_stay_text():
     page = Page("out/report.html")
     assert {AWKWARD, "Best: =1+1 <i>&%.png"} < set(page.texts)
     assert not {"b", "i"} & page.tags
-    assert r"=\textless{}b\textgreater{}a\_1 \& 5\%\$x\textasciicircum{}\$\textbar{}" in Path("out/table.tex").read_text()
+    assert (
+        r"=\textless{}b\textgreater{}a\_1 \& 5\%\$x\textasciicircum{}\$\textbar{}" in Path("out/table.tex").read_text()
+    )
     assert r"| =\<b\>a\_1 \& 5%\$x^\$\|\</b\> |" in Path("out/table.md").read_text()
 
 
@@ -114,11 +116,10 @@ def test_analyze_draws_three_figures_and_explains_the_papers_count():
 
 
 def test_macs_are_the_known_count_and_the_parts_add_up():
-    with torch.device("meta"):
-        network = CasDyFNet().eval()
-        plain = PlainCasDyFNet(network).train()
-        assert count_macs(lambda image: plain(image.repeat(2, 1, 1, 1)))["Global"] / 2e9 == pytest.approx(37.10, abs=0.005)
-        *rows, total = parts.table(network)
+    network = CasDyFNet().eval()
+    plain = PlainCasDyFNet(network)
+    assert count_macs(plain)["Global"] / 1e9 == pytest.approx(37.10, abs=0.005)
+    *rows, total = parts.table(network)
     assert total[:2] == ["total", "6,228,179"]
     assert all(float(row[2]) > 1 for row in rows)
     assert sum(int(row[1].replace(",", "")) for row in rows) == 6_228_179

@@ -100,7 +100,11 @@ def grey(twin, plane):
 PALETTE = Image.fromarray(RGB).quantize(16)
 KINDS = {
     "rgba.png": (np.dstack([RGB, ALPHA]), {}, lambda twin: np.dstack([twin(RGB), ALPHA])),
-    "rgba.webp": (np.dstack([RGB, ALPHA]), {"lossless": True, "exact": True}, lambda twin: np.dstack([twin(RGB), ALPHA])),
+    "rgba.webp": (
+        np.dstack([RGB, ALPHA]),
+        {"lossless": True, "exact": True},
+        lambda twin: np.dstack([twin(RGB), ALPHA]),
+    ),
     "grey.png": (RGB[..., 0], {}, lambda twin: grey(twin, RGB[..., 0])),
     "grey alpha.png": (np.dstack([RGB[..., 0], ALPHA]), {}, lambda twin: np.dstack([grey(twin, RGB[..., 0]), ALPHA])),
     "grey16.png": (DEEP[..., 0], {}, lambda twin: grey(twin, DEEP[..., 0])),
@@ -162,7 +166,7 @@ def test_inputs_are_never_overwritten_and_results_only_on_request(run):
 def test_bad_files_are_reported_and_the_rest_go_on(run):
     for suffix in ("jpg", "png", "webp", "tif", "bmp"):
         cut_off(save(f"in/cut.{suffix}", scene(0, 200, 200)))
-    save("in/pages.tif", RGB, save_all=True, append_images=[PALETTE])
+    save("in/pages.tif", RGB, save_all=True, append_images=[Image.fromarray(RGB)])
     Path("in/empty.png").touch()
     Path("in/phone.heic").write_text("x")
     header = io.BytesIO(save("in/huge.png", RGB).read_bytes())

@@ -17,7 +17,18 @@ import psutil
 import pytest
 import torch
 from support import (
-    QUICK, RUN, TINY, TORCHRUN, TRAIN_ITS, TWO_RANKS, assert_identical, cut_off, load, shell, train, write_its,
+    QUICK,
+    RUN,
+    TINY,
+    TORCHRUN,
+    TRAIN_ITS,
+    TWO_RANKS,
+    assert_identical,
+    cut_off,
+    load,
+    shell,
+    train,
+    write_its,
 )  # fmt: skip
 
 from casdyf_basicsr.data import PairedHazeDataset
@@ -153,7 +164,7 @@ def test_a_failed_save_stops_the_run_and_keeps_the_last_good_one():
     def no_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
-    output = shell(*command(1, *QUICK, *OFTEN), succeeds=False, preexec_fn=no_room)
+    output = shell(*command(1, *QUICK, *OFTEN, "val=~"), succeeds=False, preexec_fn=no_room)
     assert f"Error: Cannot write {RUN.absolute()}/models/net_g_4.pth" in output
     assert {path: path.read_bytes() for path in RUN.glob("*/*.*")} == before
 
@@ -172,7 +183,12 @@ def test_many_nan_batches_in_a_row_stop_the_run(monkeypatch):
 
 @ranks
 def test_a_damaged_image_ends_the_run_by_name_and_nothing_is_lost(ranks):
-    overrides = [*QUICK, "train:total_iter=6", "datasets:train:prefetch_mode=cpu", "datasets:train:num_worker_per_gpu=1"]
+    overrides = [
+        *QUICK,
+        "train:total_iter=6",
+        "datasets:train:prefetch_mode=cpu",
+        "datasets:train:num_worker_per_gpu=1",
+    ]
     shell(*command(ranks, *overrides, "name=unbroken"))
     image = Path("datasets/ITS/hazy/1_2_0.9.png")
     whole = image.read_bytes()

@@ -11,8 +11,22 @@ from basicsr.models.lr_scheduler import CosineAnnealingRestartLR, MultiStepResta
 from hypothesis import given
 from hypothesis import strategies as st
 from support import (
-    RUN, TINY, TORCHRUN, TRAIN_ITS, TWO_RANKS, assert_identical, evaluate, load, read_csv, save, scene, shell,
-    tiny_checkpoint, tiny_network, train, write_its,
+    RUN,
+    TINY,
+    TORCHRUN,
+    TRAIN_ITS,
+    TWO_RANKS,
+    assert_identical,
+    evaluate,
+    load,
+    read_csv,
+    save,
+    scene,
+    shell,
+    tiny_checkpoint,
+    tiny_network,
+    train,
+    write_its,
 )  # fmt: skip
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

@@ -10,7 +10,7 @@ from ..costs import count_macs
 
 HEADER = ["Part", "Parameters", "GMACs at 256×256"]
 WHY_THE_PAPER_DIFFERS = (
-    "The paper's 40.55 G for the default network is the thop package's count. thop charges a transposed convolution for "
+    "The paper's 40.55 G for the default network is thop's count. thop charges a transposed convolution for "
     "each output pixel, not each input pixel, which is 4 times too much (+3.22 G), and it counts normalisation and "
     "pooling. PyTorch counts 37.10 G in the layer-by-layer form. Ours runs the dynamic filter as a convolution, "
     "so that is counted too, and it folds local fusion into a weight."

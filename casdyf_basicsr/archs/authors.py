@@ -95,7 +95,7 @@ def authors_settings(state: Mapping[str, Tensor]) -> dict[str, int]:
 
 
 def to_authors(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    converted = {}
+    converted: dict[str, Tensor] = {}
     for name, tensor in state.items():
         names = authors_names(name)
         if name.endswith("local_fusion.logits.weight"):  # theirs is a linear layer

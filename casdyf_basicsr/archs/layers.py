@@ -15,7 +15,7 @@ class Conv(nn.Conv2d):
     def __init__(self, ins: int, outs: int, side: int, dilation: int = 1, groups: int = 1) -> None:
         super().__init__(ins, outs, side, padding=dilation * (side // 2), dilation=dilation, groups=groups)
 
-    def forward(self, x: Tensor | Sequence[Tensor], weight: Tensor | None = None, **extras: Any) -> Tensor:
+    def forward(self, x: Tensor | Sequence[Tensor], weight: Tensor | None = None, **extras: Any) -> Tensor:  # type: ignore[override]
         """`weight` stands in for the layer's own: one for each image, with something folded in."""
         weight = self.weight if weight is None else weight
         return ops.conv(x, weight, self.bias, dilation=self.dilation[0], groups=self.groups, **extras)

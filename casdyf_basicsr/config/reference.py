@@ -32,7 +32,10 @@ def reference() -> str:
         "`datasets.*`, for `PairedHazeDataset`": _rows(PairedSettings, skip=HazeSettings.model_fields),
         "`datasets.*`, for `SyntheticHazeDataset`": _rows(SyntheticSettings, skip=HazeSettings.model_fields),
     }
-    tables = (f"\n## {title}\n\n| Key | Default | Meaning |\n|---|---|---|\n{''.join(rows)}" for title, rows in sections.items())
+    tables = (
+        f"\n## {title}\n\n| Key | Default | Meaning |\n|---|---|---|\n{''.join(rows)}"
+        for title, rows in sections.items()
+    )
     return _INTRODUCTION + "".join(tables)
 
 

@@ -34,7 +34,7 @@ def register() -> None:
         its_registry.register(member)
     parse_options = take_over_our_runs(stock_options.parse_options)
     for module in (stock_options, sys.modules["basicsr.train"], sys.modules["basicsr.test"]):
-        module.parse_options = parse_options
+        vars(module)["parse_options"] = parse_options
 
 
 def take_over_our_runs(stock_parse_options: Callable[..., Any]) -> Callable[..., Any]:

@@ -66,7 +66,7 @@ def decode(content: bytes, name: str) -> Photo:
 
 def _decode(image: Image.Image, content: bytes) -> Photo:
     kind, profile = "JPEG" if image.format == "MPO" else str(image.format), image.info.get("icc_profile")
-    sixteen_bits = kind in ("PNG", "TIFF") and any(";16" in str(tile.args) for tile in image.tile)
+    sixteen_bits = kind in ("PNG", "TIFF") and any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
     if kind == "PNG":  # decoding alone doesn't test the checksums
         Image.open(io.BytesIO(content)).verify()
     exif = _exif_bytes(image)
@@ -79,7 +79,7 @@ def _decode(image: Image.Image, content: bytes) -> Photo:
             image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
             profile = None
         mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
-        pixels = np.atleast_3d(image if image.mode == mode else image.convert(mode))
+        pixels = np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
     if pixels.shape[2] in (2, 4):
         return Photo(pixels[..., :-1], pixels[..., -1:], kind, profile, exif)
     return Photo(pixels, None, kind, profile, exif)

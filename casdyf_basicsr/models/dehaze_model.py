@@ -17,10 +17,10 @@ from ..errors import CasdyfError
 from ..inference import Restorer
 from ..registries import arguments_of, lookup
 from ..tables import write_csv
+from ..training_settings import LoggerSettings, TrainSettings, ValidationSettings
 from .run_files import RunFiles
 from .schedule import learning_rate
 from .scoring import Scores, averages, lower_is_better, usable_metrics
-from ..training_settings import LoggerSettings, TrainSettings, ValidationSettings
 from .stopping import StopRequest
 from .train_step import TrainStep
 from .validation import Validation

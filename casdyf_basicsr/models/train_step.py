@@ -11,8 +11,8 @@ from .. import ops, ranks
 from ..archs import CasDyFNet
 from ..errors import CasdyfError
 from ..losses import MultiScaleFrequencyLoss
-from .guarded_update import GuardedUpdate
 from ..training_settings import TrainSettings
+from .guarded_update import GuardedUpdate
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 

@@ -11,8 +11,8 @@ from ..errors import CasdyfError
 from ..images import Photo, to_array, write_photo
 from ..inference.restorer import NonFiniteError, Restorer
 from ..progress import track
-from .scoring import Scores, score, usable_metrics
 from ..training_settings import ValidationSettings
+from .scoring import Scores, score, usable_metrics
 from .stopping import StopRequest
 
 

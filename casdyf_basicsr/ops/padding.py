@@ -11,8 +11,7 @@ def pad_to_multiple(x: Tensor, multiple: int) -> Tensor:
         # While exporting, the size is a symbol and the padding must stay in the graph.
         if isinstance(size, int) and size % multiple == 0:
             continue
-        period = torch.sym_max(2 * size - 2, 1)
-        phase = torch.arange((size + multiple - 1) // multiple * multiple, device=x.device)
-        phase = phase % torch.full((), period, dtype=phase.dtype, device=x.device)
+        period = torch.full((), torch.sym_max(2 * size - 2, 1), dtype=torch.long, device=x.device)
+        phase = torch.arange((size + multiple - 1) // multiple * multiple, device=x.device) % period
         x = x.index_select(axis, torch.minimum(phase, period - phase))
     return x

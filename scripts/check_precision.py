@@ -1,0 +1,57 @@
+"""What 16 bits cost on this GPU, for a training option file and a checkpoint trained with it.
+
+python scripts/check_precision.py options/train_casdyf_densehaze.yml net_g_latest.pth [KEY:SUBKEY=VALUE ...]
+"""
+
+import sys
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from casdyf_basicsr import load_network
+from casdyf_basicsr.config import check_options, read_options
+from casdyf_basicsr.data import PairedHazeDataset
+from casdyf_basicsr.data.stream import Batches, Share, TrainingStream
+from casdyf_basicsr.inference import Restorer, pick_device
+from casdyf_basicsr.metrics import calculate_dehaze_psnr
+from casdyf_basicsr.models import DehazeModel
+
+STEPS, WINDOW = 200, 25
+
+
+def inference_agreement(weights: str, dataset: PairedHazeDataset) -> list[float]:
+    network = load_network(weights, pick_device())
+    fast, exact = Restorer(network), Restorer(network, exact=True)
+    images = (dataset[index]["lq"][None] for index in range(len(dataset)))
+    return [calculate_dehaze_psnr(fast(hazy), exact(hazy)) for hazy in images]
+
+
+def loss_curve(options: dict[str, Any], dataset: PairedHazeDataset, precision: str) -> list[float]:
+    torch.manual_seed(0)
+    train = options["train"] | {"precision": precision, "total_iter": STEPS, "warmup_iter": -1}
+    model = DehazeModel(options | {"train": train, "is_train": True, "num_gpu": int(torch.cuda.is_available())})
+    stream = TrainingStream(Batches(dataset, Share(dataset.settings.batch_size_per_gpu), seed=0), 0, STEPS, workers=4)
+    stream.set_epoch(stream.last_epoch)
+    losses = []
+    for step, batch in enumerate(stream, 1):
+        model.update_learning_rate(step)
+        model.feed_data(batch)
+        model.optimize_parameters(step)
+        losses.append(model.get_current_log()["l_pix"])
+    return [fmean(losses[start : start + WINDOW]) for start in range(0, STEPS, WINDOW)]
+
+
+def main(option_file: str, weights: str, *overrides: str) -> None:
+    options = check_options(read_options(Path(option_file), overrides), is_train=True)
+    training, validation = (PairedHazeDataset(options["datasets"][key] | {"phase": key}) for key in ("train", "val"))
+    agreement = inference_agreement(weights, validation)
+    print(f"16-bit inference against float32: {min(agreement):.1f} to {max(agreement):.1f} dB")
+    print(f"Mean loss in each {WINDOW} steps, from one seed:")
+    for precision in ("fp16", "fp32"):
+        print(precision, *(f"{loss:.4f}" for loss in loss_curve(options, training, precision)), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
