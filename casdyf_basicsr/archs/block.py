@@ -1,5 +1,7 @@
 """The CasDyF block (paper, figure 3b)."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -36,10 +38,11 @@ class CasDyFBlock(nn.Module):
         self.local_fusion = LocalFusion(channels, self.branching.branches) if settings.local_fusion else None
         self.global_fusion = GlobalFusion(channels) if settings.global_fusion else None
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = self.mix(x)
+    def stages(self) -> list[Callable[[Tensor], Tensor]]:
+        """To be applied in turn. One call around them all would keep the block's input alive: 1.4 GiB at 12 MP."""
+        return [self.mix, self._branch_and_fuse, *([] if self.global_fusion is None else [self.global_fusion])]
+
+    def _branch_and_fuse(self, x: Tensor) -> Tensor:
         if self.local_fusion is None:
-            x = ops.local(torch.add, self.branching(x), x)
-        else:
-            x = self.local_fusion(self.branching(x), x)
-        return x if self.global_fusion is None else self.global_fusion(x)
+            return ops.local(torch.add, self.branching(x), x)
+        return self.local_fusion(self.branching(x), x)

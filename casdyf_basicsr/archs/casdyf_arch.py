@@ -3,7 +3,7 @@
 This is the function of the authors' released network, which differs from the paper's text in places (docs/network.md).
 """
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -107,16 +107,21 @@ class CasDyFNet(nn.Module):
     def _restore(self, hazy: Tensor) -> list[Tensor]:
         images = [hazy[:, :, ::step, ::step].contiguous(memory_format=torch.channels_last) for step in (1, 2, 4)]
 
-        skips = [self.encoders[0](ops.local(lambda image: F.leaky_relu_(self.stem(image)), images[0], reach=1))]
-        for level in (1, 2):
-            skips.append(self.encoders[level](self.downs[level - 1](skips[-1], images[level])))
+        x = ops.local(lambda image: F.leaky_relu_(self.stem(image)), images[0], reach=1)
+        skips = []
+        for level, encoder in enumerate(self.encoders):
+            if level > 0:
+                skips.append(x)
+                x = self.downs[level - 1](x, images[level])
+            for stage in cast(CasDyFBlock, encoder).stages():
+                x = stage(x)
 
-        x = skips.pop()
         outputs = []
         for level in (2, 1, 0):
             if level < 2:
                 x = self.ups[level](x, skips.pop())
-            x = self.decoders[level](x)
+            for stage in cast(CasDyFBlock, self.decoders[level]).stages():
+                x = stage(x)
             if self.training or level == 0:
                 outputs.append(images[level] + ops.local(self.heads[level], x, reach=1))
         return outputs

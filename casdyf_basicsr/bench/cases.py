@@ -43,13 +43,13 @@ def time_cases(
     """None stands for "out of memory"."""
     if device.type == "cuda":
         torch.cuda.set_device(device.index or 0)
-    if contender == OURS:
-        reuse_freed_memory()
     timings: list[Timing | None] = []
     for case in cases:
         # BasicSR and the authors both tune cuDNN for training. `casdyf dehaze` doesn't, since sizes vary.
         torch.backends.cudnn.benchmark = case.training or contender != OURS
         torch.manual_seed(0)
+        if contender == OURS and device.type == "cpu":
+            reuse_freed_memory(case.training)
         try:
             timings.append(time_calls(_call(contender, case, device, width), device, repeats))
         except (torch.OutOfMemoryError, CasdyfError):

@@ -162,8 +162,8 @@ class Run:
         set_random_seed(opt["manual_seed"])
         model_class = lookup("MODEL", opt["model_type"], "model_type")
         model = (model_class if self.uses_our_model else with_repairs(model_class))(copy.deepcopy(opt))
-        if opt["is_train"] and not opt["num_gpu"]:
-            reuse_freed_memory()
+        if not opt["num_gpu"]:
+            reuse_freed_memory(opt["is_train"])
         if opt["is_train"] and self.uses_our_model:
             model.stop.listen()
             self.finish_interrupted_validation(model)

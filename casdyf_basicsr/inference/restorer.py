@@ -17,7 +17,7 @@ from ..images import to_array, to_tensor
 _CPU_STRIP_VALUES = 2**21  # fits the cache, which also makes strips the quicker way
 _GPU_STRIP_VALUES = 2**24
 _GPU_WHOLE_PIXELS = 2560 * 1600
-_LIVE_MAPS = 4.3  # full-size maps that exist at once between strips
+_LIVE_MAPS = 3.7  # three full-size maps exist at once, beside the images and a strip
 
 
 def pick_device(name: str = "auto") -> torch.device:

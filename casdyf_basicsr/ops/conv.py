@@ -31,12 +31,16 @@ def conv(
     parts = [x] if isinstance(x, Tensor) else list(x)
     if slopes is not None:
         slopes = slopes[:, None].expand(-1, weight.shape[-4] // groups).flatten()
-    if wants_kernels(parts[0]):
+    fused = wants_kernels(parts[0])
+    # A few channels per group fill neither a tensor core nor the CPU's 1×1 backward pass: zeros cost less.
+    if groups > 1 and (fused or (weight.shape[-1] == 1 and torch.is_grad_enabled())):
+        weight, groups = _block_diagonal(weight, groups, len(parts)), 1
+    joined = _join_groups(parts, groups)
+    if fused:
         from .kernels.conv import fused_conv
 
-        return fused_conv(parts, weight, bias, dilation, groups, before, slopes, residual)
+        return fused_conv(joined, weight, bias, dilation, before, slopes, residual)
 
-    joined = _join_groups(parts, groups)
     if before is not None:
         joined = F.gelu(joined) if before == "gelu" else F.leaky_relu(joined)
     padding = dilation * (weight.shape[-1] // 2)
@@ -62,5 +66,15 @@ def conv_per_image(
 def _join_groups(parts: list[Tensor], groups: int) -> Tensor:
     if len(parts) == 1:
         return parts[0]
+    if groups == 1:
+        return torch.cat(parts, 1)
     grouped = [part.permute(0, 2, 3, 1).unflatten(3, (groups, -1)) for part in parts]
     return torch.cat(grouped, 4).flatten(3).permute(0, 3, 1, 2)
+
+
+def _block_diagonal(weight: Tensor, groups: int, parts: int) -> Tensor:
+    """The dense weight that does the same to `parts` maps joined end to end."""
+    outs, ins, side, _ = weight.shape
+    blocks = weight.view(groups, outs // groups, parts, 1, ins // parts, side, side)
+    same_group = torch.eye(groups, device=weight.device).view(groups, 1, 1, groups, 1, 1, 1)
+    return (blocks * same_group).view(outs, groups * ins, side, side)

@@ -1,6 +1,5 @@
 """Launchers and gradients for the fused convolution."""
 
-from functools import cache
 from typing import Any
 
 import torch
@@ -14,34 +13,17 @@ _GRADIENT_PROGRAMS = 528
 
 
 def fused_conv(
-    parts: list[Tensor],
+    x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
     dilation: int,
-    groups: int,
     before: str | None,
     slopes: Tensor | None,
     residual: Tensor | None,
 ) -> Tensor:
-    x = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
     if torch.is_autocast_enabled(x.device.type):
         x = x.to(torch.get_autocast_dtype(x.device.type))
-    if groups > 1:
-        weight = _block_diagonal(weight, groups, len(parts))
     return _Conv.apply(x, weight, bias, slopes, residual, dilation, before, torch.is_grad_enabled())
-
-
-@cache
-def _same_group(groups: int, device: torch.device) -> Tensor:
-    with torch.inference_mode(False):
-        return torch.eye(groups, device=device).view(groups, 1, 1, groups, 1, 1, 1)
-
-
-def _block_diagonal(weight: Tensor, groups: int, parts: int) -> Tensor:
-    """A few channels per group cannot fill a tensor core, so multiplying by zeros costs nothing."""
-    outs, ins, side, _ = weight.shape
-    blocks = weight.view(groups, outs // groups, parts, 1, ins // parts, side, side)
-    return (blocks * _same_group(groups, weight.device)).view(outs, groups * ins, side, side)
 
 
 class _Conv(torch.autograd.Function):
