@@ -74,7 +74,7 @@ def check_arguments(
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     known = sorted(known)
-    close = get_close_matches(str(name), known, 1)
+    close = [x for x in known if x.casefold() == str(name).casefold()] or get_close_matches(str(name), known, 1)
     return f"unknown {kind} {name!r}; " + (
         f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
     )

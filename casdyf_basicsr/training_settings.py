@@ -61,7 +61,7 @@ class TrainSettings(Checked):
     precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
     """`auto` is `fp16` with loss scaling on a GPU, and `fp32` on the CPU. Scores are always float32."""
     cuda_graph: Literal["auto"] | bool = "auto"
-    """Replay the step as a CUDA graph. `auto` does so for CasDyFNet with our loss."""
+    """Replay the step as a CUDA graph. `auto` does so for CasDyFNet with our loss, on the fast GPU path."""
     micro_batches: PositiveInt = 1
     """Gradient accumulation: each batch goes through in this many equal parts."""
     max_skipped_steps: PositiveInt = 50

@@ -37,6 +37,7 @@ PARAMETERS = {
     "table5_rmb2": 6_228_179,
     "table5_rmb3": 6_404_705,
     "table7_conv": 6_018_333,
+    "table7_resolution": 6_041_095,
     "table7_split": 3_764_463,
 }
 VARIANTS = sorted(

@@ -1,5 +1,6 @@
 """The benchmarks' layouts as people download them, from folders and from LMDB."""
 
+import os
 import pickle
 from pathlib import Path
 
@@ -250,3 +251,18 @@ def test_check_passes_clean_data_and_reports_every_kind_of_fault():
     problems = Path("results/check_casdyf_its/problems.txt").read_text().splitlines()
     expected = ["1_1_0.9.png", "2_1_0.9.png is identical", "3_1_0.9.png is 9×9", "1500.jpg is also in the training"]
     assert all(text in problem for text, problem in zip(expected, problems, strict=True))
+
+
+class WorkerIds:
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, _):
+        return {"process": os.getpid()}
+
+
+def test_workers_live_from_epoch_to_epoch():
+    stream = TrainingStream(Batches(WorkerIds(), Share(2), seed=0), position=0, steps=3, workers=1)
+    epochs = [stream.set_epoch(epoch) or [int(batch["process"][0]) for batch in stream] for epoch in range(3)]
+    assert epochs[0] == epochs[1] == epochs[2] != [os.getpid()]
+    assert len(epochs[0]) == 1

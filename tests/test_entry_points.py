@@ -1,5 +1,6 @@
 """The commands that BasicSR users already know, each in a real process."""
 
+import os
 import re
 import shutil
 import sys
@@ -28,6 +29,7 @@ from support import (
 
 import casdyf_basicsr
 from casdyf_basicsr.errors import CasdyfError
+from casdyf_basicsr.host import launch
 
 SITE = Path(basicsr.__file__).parents[1]
 SCORES = "results/casdyf_its/SOTS-indoor.csv"
@@ -109,7 +111,7 @@ def test_a_run_without_our_names_is_stock(monkeypatch):
     from basicsr import train
 
     options = {"name": "debug_x", "model_type": "SRModel", "num_gpu": 0, "datasets": {}, "path": {}, "logger": {}}
-    Path("stock.yml").write_text(yaml.safe_dump(options) + "lr: 4e-4\ntypo: 1\ntypo: 2\n")
+    Path("stock.yml").write_text(yaml.safe_dump(options) + "lr: 4e-4\ntypo: 1\ntypo: 2  # no CasDyFNet\n")
     monkeypatch.setattr(sys, "argv", ["train.py", "-opt", "stock.yml"])
     opt, _ = eval("parse_options('/elsewhere')", vars(train))
     assert opt == train.parse_options.__wrapped__("/elsewhere")[0] | {"manual_seed": opt["manual_seed"]}
@@ -132,3 +134,14 @@ def test_demo_trains_and_draws():
     output = casdyf("demo", "--steps", 2).stdout
     assert re.search(r"10\.85 dB hazy, [\d.]+ dB dehazed", output)
     assert Path("experiments/casdyf_demo/hazy_dehazed_clear.png").is_file()
+
+
+def test_on_a_second_machine_the_gpu_follows_the_local_rank(monkeypatch):
+    calls = []
+    monkeypatch.setattr(os, "environ", os.environ | {"RANK": "5", "LOCAL_RANK": "2"})
+    monkeypatch.setattr(launch.torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(launch.torch.cuda, "set_device", calls.append)
+    monkeypatch.setattr(launch.distributed, "init_process_group", calls.append)
+    monkeypatch.setattr(launch.atexit, "register", lambda _: None)
+    launch.join_processes("pytorch", on_gpu=True, dist_params={"backend": "nccl"})
+    assert calls == [2, "cpu:gloo,cuda:nccl"]

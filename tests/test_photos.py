@@ -185,3 +185,10 @@ def test_bad_files_are_reported_and_the_rest_go_on(run):
 def test_without_weights_it_says_where_to_get_some():
     with pytest.raises(CasdyfError, match=r"github\.com/dauing/CasDyF-Net.*casdyf train"):
         casdyf("dehaze", "a.png")
+
+
+def test_exif_keeps_its_accents_and_broken_exif_spoils_nothing(run, twin):
+    accented = exif(6).replace(b"Pinhole", "© Zoë".encode())
+    assert run(save("a.jpg", RGB, exif=accented), save("b.png", RGB, exif=b"Exif\0\0rubbish")).exit_code == 0
+    assert "© Zoë".encode() in Path("out/a.jpg").read_bytes()
+    np.testing.assert_array_equal(pixels_of("out/b.png"), twin(RGB))

@@ -18,6 +18,7 @@ from ..inference import Restorer
 
 FIELD_SIDE = 192
 _FREQUENCIES = 96
+_EDGE = 20  # left out of a branch's picture, since the zero padding outshines the rest
 _CLASSIC_KERNELS = {"average": np.full((3, 3), 1 / 9), "Laplacian": np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0]])}
 
 
@@ -91,6 +92,8 @@ def draw_branches(network: CasDyFNet, hazy: Tensor) -> Figure:
 
 
 def _principal_component(branch: Tensor) -> np.ndarray:
+    rows, columns = (min(_EDGE, side // 4) for side in branch.shape[1:])
+    branch = branch[:, rows : -rows or None, columns : -columns or None]
     centred = branch.flatten(1) - branch.mean((1, 2))[:, None]
     direction = torch.linalg.eigh(centred @ centred.T).eigenvectors[:, -1]
     return (direction @ centred).view(branch.shape[1:]).numpy()

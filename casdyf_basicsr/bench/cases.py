@@ -1,5 +1,6 @@
 """The things that are timed."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from .. import ops
 from ..allocator import reuse_freed_memory
 from ..archs import CasDyFNet
 from ..archs.plain import PlainCasDyFNet
@@ -17,7 +19,7 @@ from ..inference import Restorer
 from ..losses import MultiScaleFrequencyLoss
 from ..models import DehazeModel
 
-BASELINE, AUTOCAST, OURS = "baseline", "baseline + autocast", "ours"
+BASELINE, AUTOCAST, OURS, FAST_GPU = "baseline", "baseline + autocast", "ours", "ours + fast GPU path"
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ def time_cases(
     """None stands for "out of memory"."""
     if device.type == "cuda":
         torch.cuda.set_device(device.index or 0)
+    os.environ[ops.FAST_GPU_VARIABLE] = str(int(contender == FAST_GPU))
+    contender = OURS if contender == FAST_GPU else contender
     timings: list[Timing | None] = []
     for case in cases:
         # BasicSR and the authors both tune cuDNN for training. `casdyf dehaze` doesn't, since sizes vary.

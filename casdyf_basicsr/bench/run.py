@@ -7,7 +7,7 @@ import torch
 
 from ..costs import hardware, in_own_process
 from ..progress import track
-from .cases import AUTOCAST, BASELINE, OURS, Case, time_cases
+from .cases import AUTOCAST, BASELINE, FAST_GPU, OURS, Case, time_cases
 from .loader import time_loader
 
 _GPU_CASES = ["train:8x256x256", "train:2x600x800", "infer:460x620", "infer:1080x1920", "infer:1200x1600", "loader"]
@@ -19,7 +19,7 @@ def benchmark(names: list[str], device: torch.device, width: int, repeats: int |
     on_gpu = device.type == "cuda"
     names, repeats = names or (_GPU_CASES if on_gpu else _CPU_CASES), repeats or (20 if on_gpu else 3)
     cases = {name: Case.parse(name) for name in names if name != "loader"}
-    contenders = [BASELINE, AUTOCAST, OURS] if on_gpu else [BASELINE, OURS]
+    contenders = [BASELINE, AUTOCAST, OURS, FAST_GPU] if on_gpu else [BASELINE, OURS]
     # A process's own peak can't be reset, so on the CPU each case has a process.
     groups = [list(cases)] if on_gpu and cases else [[name] for name in cases]
     timings: dict[str, dict[str, Any]] = {name: {} for name in cases}

@@ -62,8 +62,10 @@ def _check_syntax(path: Path, children: tuple[Path, ...]) -> None:
         raise CasdyfError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except yaml.YAMLError as error:
         raise CasdyfError(f"{path}: {one_line(error)}") from error
-    if not isinstance(content, dict) or path.suffix not in (".yml", ".yaml"):
-        raise CasdyfError(f"{path} is no option file: expected keys and values, in a .yml or .yaml file.")
+    if not isinstance(content, dict):
+        raise CasdyfError(f"{path} is no option file: expected keys and values.")
+    if path.suffix not in (".yml", ".yaml"):  # mmengine picks its reader by this
+        raise CasdyfError(f"{path}: rename it to end in .yml or .yaml, in lower case.")
     bases = content.get("_base_", [])
     for base in bases if isinstance(bases, list) else [bases]:
         _check_syntax(path.parent / str(base), (*children, path.resolve()))

@@ -126,7 +126,8 @@ class Run:
             resolved = self.options | {"manual_seed": self.opt["manual_seed"]}
             command = " ".join(f"{sys.argv[0]} {shlex.join(sys.argv[1:])}".splitlines())
             text = yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
-            write_text(Path(root, Path(opt_file).name), f"# {command}\n{text}")
+            resumed = f"_from_{self.state['iter']}" if self.state else ""
+            write_text(Path(root, f"{Path(opt_file).stem}{resumed}.yml"), f"# {command}\n{text}")
 
     def keep_tensorboard(self, opt: Options) -> Any:
         assert self._stock_init_tb_loggers is not None

@@ -67,5 +67,5 @@ def _may_be_ours(arguments: list[str]) -> bool:
     path = parser.parse_known_args(arguments)[0].opt
     if path is None or not Path(path).is_file():
         return sys.argv[0].startswith("casdyf ")  # our own commands explain what is missing
-    text = Path(path).read_bytes().replace(b"\0", b"").decode("latin-1") + " ".join(arguments)
-    return re.search("|".join(["_base_", *NAMES]), text) is not None
+    text = re.sub(r"(^|\s)#.*", "", Path(path).read_bytes().replace(b"\0", b"").decode("latin-1"))
+    return not {"_base_", *NAMES}.isdisjoint(re.findall(r"\w+", " ".join([text, *arguments]), re.ASCII))

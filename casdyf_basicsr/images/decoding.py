@@ -6,19 +6,15 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import Image, ImageCms
 
 from ..errors import CasdyfError, one_line
+from .exif import read_exif, turn_upright
 from .names import SUFFIXES
 
 MAX_PIXELS = 250_000_000
 Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS) if Image.MAX_IMAGE_PIXELS else None
 _FORMATS = sorted(set(SUFFIXES.values()))
-_ORIENTATION = ExifTags.Base.Orientation
-# EXIF orientation: whether to transpose, then which axes to flip.
-_UPRIGHT = {2: (0, (1,)), 3: (0, (0, 1)), 4: (0, (0,)), 5: (1, ()), 6: (1, (1,)), 7: (1, (0, 1)), 8: (1, (0,))}
-# In a TIFF these describe the stored pixels, not the photograph.
-_LAYOUT_TAGS = {*range(254, 269), 273, *range(277, 282), 284, 297, 317, *range(320, 348), *range(513, 533), 34675}
 
 
 @dataclass(frozen=True)
@@ -69,40 +65,26 @@ def _decode(image: Image.Image, content: bytes) -> Photo:
     sixteen_bits = kind in ("PNG", "TIFF") and any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
     if kind == "PNG":  # decoding alone doesn't test the checksums
         Image.open(io.BytesIO(content)).verify()
-    exif = _exif_bytes(image)
+    orientation, exif = read_exif(image)
     if sixteen_bits:
-        pixels = _sixteen_bit_pixels(image, content)
+        pixels = _sixteen_bit_pixels(content)
     else:
-        ImageOps.exif_transpose(image, in_place=True)
+        image.load()
         if image.mode in ("CMYK", "LAB") and profile:
             srgb = ImageCms.createProfile("sRGB")
             image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
             profile = None
         mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
         pixels = np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+    pixels = turn_upright(pixels, orientation)
     if pixels.shape[2] in (2, 4):
         return Photo(pixels[..., :-1], pixels[..., -1:], kind, profile, exif)
     return Photo(pixels, None, kind, profile, exif)
 
 
-def _exif_bytes(image: Image.Image) -> bytes | None:
-    """The EXIF of the upright picture."""
-    stored, exif = image.getexif(), Image.Exif()
-    for tag in stored.keys() - _LAYOUT_TAGS - {_ORIENTATION}:
-        exif[tag] = stored.get_ifd(tag) if tag in (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo) else stored[tag]
-    exif.get(ExifTags.IFD.Exif, {}).pop(ExifTags.IFD.Interop, None)  # an offset into the old file
-    return exif.tobytes() if exif else None
-
-
-def _sixteen_bit_pixels(image: Image.Image, content: bytes) -> np.ndarray:
+def _sixteen_bit_pixels(content: bytes) -> np.ndarray:
     """Pillow would cut colour to 8 bits."""
     pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise ValueError("its pixels are damaged")
-    pixels = np.atleast_3d(pixels)
-    if pixels.shape[2] >= 3:
-        pixels = pixels[..., [2, 1, 0, 3][: pixels.shape[2]]]
-    if image.format == "TIFF":  # OpenCV has turned it upright
-        return pixels
-    transpose, flips = _UPRIGHT.get(image.getexif().get(_ORIENTATION, 1), (0, ()))
-    return np.ascontiguousarray(np.flip(pixels.swapaxes(0, 1) if transpose else pixels, flips))
+    return pixels[..., None] if pixels.ndim == 2 else pixels[..., [2, 1, 0, 3][: pixels.shape[2]]]

@@ -12,6 +12,7 @@ from PIL import Image, PngImagePlugin
 
 from ..files import write_atomically
 from .decoding import Photo
+from .exif import PREFIX
 from .names import SUFFIXES
 
 _SETTINGS: dict[str, dict[str, Any]] = {
@@ -48,7 +49,7 @@ def _write_deep_png(file: io.BytesIO, pixels: np.ndarray, photo: Photo) -> None:
     if photo.profile:
         PngImagePlugin.putchunk(file, b"iCCP", b"ICC Profile\0\0" + zlib.compress(photo.profile))
     if photo.exif:
-        PngImagePlugin.putchunk(file, b"eXIf", photo.exif.removeprefix(b"Exif\0\0"))
+        PngImagePlugin.putchunk(file, b"eXIf", photo.exif.removeprefix(PREFIX))
     file.write(encoded[_PNG_HEADER_BYTES:])
 
 

@@ -91,7 +91,7 @@ class Restorer:
             return self._forward(hazy.cpu(), half)
 
     def _whole(self, hazy: Tensor, half: bool) -> Tensor:
-        if not half:
+        if not (half and ops.fast_gpu_path()):
             return self._forward(hazy, half)
         if self._replayed is None or self._replayed.hazy.shape != hazy.shape:
             self._replayed = _ReplayedForward(self.network, hazy)

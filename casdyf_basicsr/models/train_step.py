@@ -26,7 +26,9 @@ class TrainStep:
         self.update = GuardedUpdate(network, ema, settings, scales_loss=self.precision == "fp16")
 
         ours = type(network) is CasDyFNet and type(loss) is MultiScaleFrequencyLoss
-        self.graphed = on_gpu and (ours if settings.cuda_graph == "auto" else bool(settings.cuda_graph))
+        self.graphed = on_gpu and (
+            ours and ops.fast_gpu_path() if settings.cuda_graph == "auto" else bool(settings.cuda_graph)
+        )
         self._hazy = self._clear = torch.empty(0)
         self._plan()
 

@@ -1,6 +1,6 @@
-"""Tensor operations. Each is plain PyTorch here; on a recent NVIDIA GPU it hands over to its twin in `kernels`."""
+"""Tensor operations. Each is plain PyTorch here; on the fast GPU path it hands over to its twin in `kernels`."""
 
-from .backend import full_float32, use_kernels
+from .backend import FAST_GPU_VARIABLE, fast_gpu_path, full_float32, use_kernels
 from .conv import Activation, conv
 from .filtering import filter_reflect, split_bands
 from .graphs import Replayed
@@ -9,9 +9,11 @@ from .pooling import mean, pooled_precision
 from .strips import in_strips, local
 
 __all__ = [
+    "FAST_GPU_VARIABLE",
     "Activation",
     "Replayed",
     "conv",
+    "fast_gpu_path",
     "filter_reflect",
     "full_float32",
     "in_strips",

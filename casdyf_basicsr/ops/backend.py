@@ -9,7 +9,13 @@ from importlib.util import find_spec
 import torch
 from torch import Tensor
 
+FAST_GPU_VARIABLE = "CASDYF_FAST_GPU"
 _forced: bool | None = None
+
+
+def fast_gpu_path() -> bool:
+    """Whether to use the Triton kernels and CUDA graphs. They are opt-in until they have been measured on a GPU."""
+    return os.environ.get(FAST_GPU_VARIABLE) == "1"
 
 
 @cache
@@ -19,14 +25,13 @@ def _device_runs_kernels(device: torch.device) -> bool:
         and torch.version.hip is None
         and torch.cuda.get_device_capability(device) >= (8, 0)
         and find_spec("triton") is not None
-        and os.environ.get("CASDYF_KERNELS") != "0"
     )
 
 
 def wants_kernels(x: Tensor) -> bool:
     if _forced is not None:
         return _forced
-    return x.is_cuda and x.dtype != torch.float64 and _device_runs_kernels(x.device)
+    return x.is_cuda and x.dtype != torch.float64 and fast_gpu_path() and _device_runs_kernels(x.device)
 
 
 @contextmanager
