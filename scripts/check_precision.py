@@ -1,4 +1,4 @@
-"""What 16 bits cost on this GPU, for a training option file and a checkpoint trained with it.
+"""What 16 bits cost on this machine, for a training option file and a checkpoint trained with it.
 
 python scripts/check_precision.py options/train_casdyf_densehaze.yml net_g_latest.pth [KEY:SUBKEY=VALUE ...]
 """
@@ -22,17 +22,21 @@ STEPS, WINDOW = 200, 25
 
 
 def inference_agreement(weights: str, dataset: PairedHazeDataset) -> list[float]:
-    network = load_network(weights, pick_device())
-    fast, exact = Restorer(network), Restorer(network, exact=True)
-    images = (dataset[index]["lq"][None] for index in range(len(dataset)))
-    return [calculate_dehaze_psnr(fast(hazy), exact(hazy)) for hazy in images]
+    device = pick_device()
+    network, agreement = load_network(weights, device), []
+    for index in range(len(dataset)):
+        hazy = dataset[index]["lq"][None].to(device)
+        with torch.no_grad(), torch.autocast(device.type, torch.float16):
+            half = network(hazy)
+        agreement.append(calculate_dehaze_psnr(half, Restorer(network, exact=True)(hazy)))
+    return agreement
 
 
 def loss_curve(options: dict[str, Any], dataset: PairedHazeDataset, precision: str) -> list[float]:
     torch.manual_seed(0)
     train = options["train"] | {"precision": precision, "total_iter": STEPS, "warmup_iter": -1}
     model = DehazeModel(options | {"train": train, "is_train": True, "num_gpu": int(torch.cuda.is_available())})
-    stream = TrainingStream(Batches(dataset, Share(dataset.settings.batch_size_per_gpu), seed=0), 0, STEPS, workers=4)
+    stream = TrainingStream(Batches(dataset, Share(dataset.settings.batch_size_per_gpu), seed=0), 0, STEPS, workers=2)
     stream.set_epoch(stream.last_epoch)
     losses = []
     for step, batch in enumerate(stream, 1):

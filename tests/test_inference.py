@@ -107,3 +107,19 @@ def test_float16_graphs_and_strips_agree_with_float32(monkeypatch):
     monkeypatch.setattr(restorer, "_GPU_WHOLE_PIXELS", 0)
     monkeypatch.setattr(restorer, "_GPU_STRIP_VALUES", 2**16)
     assert calculate_dehaze_psnr(fast(images[0]), Restorer(network.cpu())(images[0])) > 60
+
+
+def test_float16_does_not_round_the_faint_contrast_of_dense_haze():
+    side = tiny_network().downs[0].side
+    hazy = 0.7 + torch.rand(1, 3, 64, 64) / 100
+    with torch.no_grad():
+        with torch.autocast("cpu", torch.float16):
+            half = side(hazy)
+        assert torch.equal(half, side(hazy))
+
+
+def test_in_float16_a_flat_map_has_no_high_band():
+    norms = [torch.nn.Identity(), torch.nn.Identity()]
+    kernels = torch.randn(2, 500, 9).softmax(2)
+    _, high = ops.split_bands(torch.full((2, 500, 3, 3), 1.9, dtype=torch.float16), kernels, *norms)
+    assert not high.any()

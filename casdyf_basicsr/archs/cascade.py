@@ -24,7 +24,7 @@ class KernelPredictor(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         pooled = ops.mean(x)
-        with ops.pooled_precision(pooled):
+        with ops.unrounded(pooled):
             return self.norm(self.conv(pooled)).unflatten(1, (-1, 9)).softmax(2)
 
 

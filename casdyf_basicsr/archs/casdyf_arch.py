@@ -30,13 +30,14 @@ class SideInput(nn.Module):
         self.norm = nn.InstanceNorm2d(channels, affine=True)
 
     def forward(self, image: Tensor) -> Tensor:
-        x = ops.local(self._features, image, reach=2)
+        with ops.unrounded(image):  # in dense haze, `norm` stretches a contrast of a few grey levels
+            x = ops.local(self._features, image, reach=2)
         # `norm` written out, since it would take its statistics from one strip and undo channels-last.
         centre = ops.mean(x)[:, :, None, None]
         variance = ops.mean(x, of=lambda x: (x - centre).square())
         scale = (self.norm.weight * torch.rsqrt(variance + self.norm.eps))[:, :, None, None]
         shift = self.norm.bias[:, None, None] - centre * scale
-        return ops.local(lambda x: (x * scale + shift).to(x.dtype), x)
+        return ops.local(lambda x: x * scale + shift, x)
 
     def _features(self, image: Tensor) -> Tensor:
         first, *others = self.convs
@@ -56,7 +57,10 @@ class Down(nn.Module):
         self.join = Conv(4 * channels, 2 * channels, 3)
 
     def forward(self, x: Tensor, image: Tensor) -> Tensor:
-        return ops.local(lambda x, side: self.join([F.leaky_relu_(self.conv(x)), side]), x, self.side(image), reach=4)
+        def join(x: Tensor, side: Tensor) -> Tensor:
+            return self.join([F.leaky_relu_(self.conv(x)), side.to(x.dtype)])
+
+        return ops.local(join, x, self.side(image), reach=4)
 
 
 class Up(nn.Module):

@@ -33,7 +33,7 @@ class LocalFusion(nn.Module):
 
     def forward(self, branches: Tensor, residual: Tensor) -> Tensor:
         pooled = ops.mean(branches)
-        with ops.pooled_precision(pooled):
+        with ops.unrounded(pooled):
             expand = self.merge.expand.weight.flatten(1)
             weight = (expand + expand @ self.mixture(pooled))[..., None, None]
         return ops.local(lambda x, residual: self.merge(x, residual, weight), branches, residual)
@@ -67,7 +67,7 @@ class GlobalFusion(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         normed = ops.local(self.norm, x)
         pooled = ops.mean(normed)
-        with ops.pooled_precision(pooled):
+        with ops.unrounded(pooled):
             value_gate = self.value_gate(pooled).sigmoid()
             channel_gate = self.channel_gate(F.leaky_relu(self.channel_hidden(pooled))).sigmoid()
             gates = torch.cat([value_gate, channel_gate, torch.ones_like(pooled)], 1)

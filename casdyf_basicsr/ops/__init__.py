@@ -1,11 +1,11 @@
 """Tensor operations. Each is plain PyTorch here; on the fast GPU path it hands over to its twin in `kernels`."""
 
-from .backend import FAST_GPU_VARIABLE, fast_gpu_path, full_float32, use_kernels
+from .backend import FAST_GPU_VARIABLE, fast_gpu_path, full_float32, unrounded, use_kernels
 from .conv import Activation, conv
 from .filtering import filter_reflect, split_bands
 from .graphs import Replayed
 from .padding import pad_to_multiple
-from .pooling import mean, pooled_precision
+from .pooling import mean
 from .strips import in_strips, local
 
 __all__ = [
@@ -20,7 +20,7 @@ __all__ = [
     "local",
     "mean",
     "pad_to_multiple",
-    "pooled_precision",
     "split_bands",
+    "unrounded",
     "use_kernels",
 ]

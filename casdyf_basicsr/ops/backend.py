@@ -1,8 +1,8 @@
-"""Choosing between the Triton kernels and plain PyTorch."""
+"""Choosing the arithmetic: Triton kernels or plain PyTorch, and at what precision."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib.util import find_spec
 
@@ -49,4 +49,14 @@ def use_kernels(enabled: bool) -> Iterator[None]:
 def full_float32() -> Iterator[None]:
     """The arithmetic of reported scores: PyTorch's own operations, no TF32, and no tuning for each image size."""
     with use_kernels(False), torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+        yield
+
+
+@contextmanager
+def unrounded(x: Tensor) -> Iterator[None]:
+    """No 16 bits and no TF32 on `x`'s device, for the small parts whose rounding a normalisation would magnify."""
+    with torch.autocast(x.device.type, enabled=False), ExitStack() as stack:
+        if x.is_cuda:
+            stack.callback(setattr, torch.backends.cudnn, "allow_tf32", torch.backends.cudnn.allow_tf32)
+            torch.backends.cudnn.allow_tf32 = False
         yield

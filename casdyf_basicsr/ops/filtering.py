@@ -1,5 +1,6 @@
 """The dynamic filter: one 3×3 kernel for each image and channel, with reflect padding."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -25,5 +26,11 @@ def split_bands(
         from .kernels.filtering import fused_split_bands
 
         return fused_split_bands(x, kernels, low_norm, high_norm)
-    low = filter_reflect(x, kernels)
+    low = filter_reflect(x, _in_float16_steps(kernels) if x.dtype == torch.float16 else kernels)
     return F.leaky_relu_(low_norm(low)), F.leaky_relu_(high_norm(x - low))
+
+
+def _in_float16_steps(kernels: Tensor) -> Tensor:
+    """Rounded so that each still sums to 1. Otherwise brightness leaks into x − Y, and BatchNorm magnifies it."""
+    totals = kernels.detach().cumsum(2).mul_(2**11).round_().div_(2**11)
+    return F.pad(totals, (1, 0)).diff() + (kernels - kernels.detach())

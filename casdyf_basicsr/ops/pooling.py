@@ -1,7 +1,6 @@
-"""Averages over the whole image, and the precision of what is computed from them."""
+"""Averages over the whole image."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -14,11 +13,6 @@ def mean(x: Tensor, of: Callable[[Tensor], Tensor] = lambda strip: strip) -> Ten
     """The N×C average of `of(x)` over height and width, in float32 or better. `of` works pixel by pixel."""
     total, *others = (_sum(of(strip)) for strip in strips_of(x))
     return sum(others, total) / (x.shape[2] * x.shape[3])
-
-
-def pooled_precision(pooled: Tensor) -> AbstractContextManager[Any]:
-    """Pooled values steer the whole image, and BatchNorm magnifies their small differences: so no 16 bits."""
-    return torch.autocast(pooled.device.type, enabled=False)
 
 
 def _sum(x: Tensor) -> Tensor:
