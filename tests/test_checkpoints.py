@@ -40,9 +40,7 @@ PARAMETERS = {
     "table7_resolution": 6_041_095,
     "table7_split": 3_764_463,
 }
-VARIANTS = sorted(
-    path.relative_to(SHIPPED).as_posix() for path in SHIPPED.glob("*/*.yml") if "compare" not in path.name
-)
+VARIANTS = sorted(path.relative_to(SHIPPED).as_posix() for path in SHIPPED.glob("*/*.yml"))
 ITS_DATA = [
     f"datasets:{phase}:dataroot_{side}=datasets/{folder}"
     for phase, folders in {"train": ("ITS/hazy", "ITS/clear"), "val": ("SOTS/indoor/hazy", "SOTS/indoor/gt")}.items()

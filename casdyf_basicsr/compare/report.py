@@ -77,19 +77,21 @@ def _page(comparison: Comparison, shown: list[tuple[list[str], list[list[str]]]]
 def _quality_against_cost(comparison: Comparison) -> Figure:
     figure = Figure((11, 3.6), layout="constrained")
     costs = {"Parameters (M)": ("parameters", 1e6), "GMACs at 256×256": ("gmacs", 1), "Latency (ms)": ("latency_ms", 1)}
+    hazy, *sources = comparison.rows
+    legend = {}
     for axis, (label, (field, unit)) in zip(figure.subplots(1, 3, sharey=True), costs.items(), strict=True):
-        axis.axhline(comparison.rows[0].means["psnr"], color="grey", linestyle=":", label="input")
-        for number, row in enumerate(comparison.rows[1:]):
+        legend[hazy.name] = axis.axhline(hazy.means["psnr"], color="grey", linestyle=":")
+        for number, row in enumerate(sources):
+            style = {"color": f"C{number}", "marker": "osD^v"[number // 10 % 5]}
             if (cost := getattr(row.cost, field)) is not None:
-                point = (cost / unit, row.means["psnr"])
-                axis.scatter(*point, color=f"C{number}")
-                name = row.name.encode(errors="replace").decode()
-                axis.annotate(name, point, (0, 6), textcoords="offset points", ha="center", **figures.PLAIN_TEXT)
-        axis.margins(0.2)
+                (legend[row.name],) = axis.plot(cost / unit, row.means["psnr"], linestyle="", **style)
+        axis.margins(0.1)
         axis.set_xlabel(label)
         axis.grid(alpha=0.3)
     figure.axes[0].set_ylabel("PSNR (dB)")
-    figure.axes[0].legend(loc="lower right")
+    texts = figure.legend(legend.values(), ["name"] * len(legend), loc="outside right upper").get_texts()
+    for text, name in zip(texts, legend, strict=True):  # set afterwards, or a leading `_` would hide an entry
+        text.update({"text": name.encode(errors="replace").decode(), **figures.PLAIN_TEXT})
     return figure
 
 

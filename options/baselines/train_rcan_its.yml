@@ -1,4 +1,4 @@
-# RCAN at scale 1, with the ITS data and recipe. Four groups of 8 blocks, so that the batch fits one card.
+# RCAN at scale 1, with the ITS data and recipe. Its size is ours: 4 groups of 8 blocks, not 10 of 20.
 _base_: ../train_casdyf_its.yml
 name: rcan_its
 
