@@ -86,6 +86,15 @@ def test_format_version_1_keeps_its_layout():
     CasDyFNet(width=8, num_rmb=1).load_state_dict(saved["params"])
 
 
+def test_a_version_1_training_state_keeps_its_keys():
+    write_its()
+    train()
+    state = load(RUN / "training_states/4.state")
+    assert set(state) == {"format_version", "epoch", "iter", "seed", "position", "best", "validation_due", "update"}
+    counters = {"loss_scale", "good_steps", "skipped", "skipped_in_a_row"}
+    assert set(state["update"]) == {"optimizer", "scales_loss", *counters}
+
+
 @pytest.mark.parametrize("prefix", ["", "module."])
 def test_the_authors_checkpoint_saved_from_cuda(prefix, monkeypatch):
     network = tiny_network()

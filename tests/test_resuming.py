@@ -93,7 +93,8 @@ def test_killed_at_random_moments_it_ends_bit_identical(ranks):
     assert_same_run("unbroken", steps)
 
 
-@pytest.mark.parametrize(("ranks", "number"), [(1, signal.SIGINT), (1, signal.SIGTERM), (2, signal.SIGTERM)])
+@ranks
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_to_the_whole_group_saves_first(ranks, number):
     process = launch(command(ranks, *QUICK, "train:total_iter=100000", "datasets:train:num_worker_per_gpu=1"))
     read_until(process, "iter:       3")

@@ -23,7 +23,7 @@ Section = dict[str, Any]
 
 class CustomImports(Checked):
     imports: Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)]
-    """Modules to import first, so that the classes which they register can be named."""
+    """If the section is there: modules to import first, so that the classes which they register can be named."""
     allow_failed_imports: Literal[False] = Field(False, exclude=True)
 
 
@@ -42,6 +42,7 @@ class Run(Checked):
     model_type: str = "DehazeModel"
     """With another model, such as `SRModel`, only our own classes' sections are checked."""
     scale: Literal[1] = 1
+    """Results have their input's size."""
     num_gpu: Literal["auto"] | NonNegativeInt = "auto"
     """`auto` gives each process a GPU if there is one; 0 is the CPU. Several GPUs take torchrun."""
     manual_seed: int | None = Field(None, ge=0, lt=2**31)
