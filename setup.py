@@ -45,6 +45,7 @@ setup(
         "rich>=13",
         "safetensors>=0.4",
         "scikit-image>=0.22",
+        "setuptools>=70.1; python_version >= '3.12'",
         "tifffile>=2024.8.10",
         "torch>=2.6",
         "torchvision>=0.21",

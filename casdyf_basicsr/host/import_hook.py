@@ -20,6 +20,7 @@ class _BasicsrFinder:
 
         def execute_and_register(module: "ModuleType") -> None:
             restore_functional_tensor()
+            restore_distutils()
             execute(module)
             _register()
 
@@ -39,6 +40,14 @@ def restore_functional_tensor() -> None:
     from torchvision.transforms import functional
 
     sys.modules.setdefault("torchvision.transforms.functional_tensor", functional)
+
+
+def restore_distutils() -> None:
+    """BasicSR imports distutils, which Python 3.12 removed. Without .pth files, setuptools' copy is not found."""
+    from importlib import import_module, util
+
+    if util.find_spec("distutils") is None:
+        import_module("setuptools")
 
 
 def _register() -> None:
