@@ -106,6 +106,35 @@ def test_a_signal_to_the_whole_group_saves_first(ranks, number):
     assert load(RUN / "models/net_g_latest.pth")["iter"] == int(state.stem) >= 3
 
 
+@ranks
+def test_a_live_run_keeps_its_name_until_it_dies(ranks):
+    endless = ["train:total_iter=100000", "logger:save_checkpoint_freq=2", "datasets:train:num_worker_per_gpu=1"]
+    process = launch(command(ranks, *QUICK, *endless))
+    read_until(process, "iter:       3")
+    family = psutil.Process(process.pid).children(recursive=True)
+    trainers = psutil.Process(process.pid).children() if ranks == 2 else [psutil.Process(process.pid)]
+    try:
+        for member in {*trainers, *family}:
+            member.suspend()
+        files = set(RUN.parent.rglob("*"))
+        for flags in ([], RESUME):
+            with pytest.raises(CasdyfError, match=r"Another run is using .*casdyf_its"):
+                train(*endless, flags=flags)
+        assert set(RUN.parent.rglob("*")) == files
+        train("name=other")
+
+        for trainer in trainers:  # the loader's workers outlive them
+            trainer.kill()
+        process.wait()
+        train("train:total_iter=40", flags=RESUME)
+        assert load(RUN / "models/net_g_latest.pth")["iter"] == 40
+    finally:
+        for member in {*trainers, *family}:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        process.stdout.close()
+
+
 def test_a_validation_that_was_cut_short_is_done_on_resuming(monkeypatch):
     falling = [*OFTEN, "val:metrics:psnr:better=lower"]  # so that the first validation stays the best
     train(*falling, "name=unbroken")

@@ -125,7 +125,7 @@ def test_nothing_is_moved_aside_for_a_run_that_cannot_start():
     Path("datasets/SOTS/indoor/gt/1401.png").unlink()
     with pytest.raises(CasdyfError, match=r"1401_1\.png has no partner"):
         train()
-    assert list(Path("experiments").iterdir()) == [RUN]
+    assert {path.name for path in Path("experiments").iterdir()} == {"casdyf_its", ".casdyf_its.lock"}
 
 
 def test_several_gpus_need_a_launcher_and_torchrun_needs_the_flag(monkeypatch):

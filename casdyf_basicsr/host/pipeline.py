@@ -24,6 +24,7 @@ from ..models.dehaze_model import DehazeModel, starting_network
 from ..models.run_files import RunFiles, read_state
 from ..registries import lookup
 from ..tables import write_text
+from . import run_lock
 from .parsing import parse_arguments, runtime_options, uses_any
 from .stock_models import with_repairs
 
@@ -93,6 +94,7 @@ class Run:
         if not self.uses_our_model:
             check_resume(opt, state["iter"])
             opt["path"]["pretrain_network_g"] = str(state["checkpoint"])
+        run_lock.claim(files.root)
         if ranks.rank() == 0:
             for folder in (files.models, files.states):
                 folder.mkdir(parents=True, exist_ok=True)
@@ -114,7 +116,7 @@ class Run:
         for needed in (weights, *roots):
             if isinstance(needed, str) and Path(needed).resolve().is_relative_to(root.resolve()):
                 raise CasdyfError(f"{needed} lies in {root}, which a new run moves aside. Choose another name.")
-        ranks.gather(None)
+        run_lock.claim(root)
         make_exp_dirs(opt)
         ranks.gather(None)
         if not opt["is_train"]:
