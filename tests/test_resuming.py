@@ -172,7 +172,7 @@ def test_with_every_checkpoint_damaged_it_does_not_start_again():
     cut_off(RUN / "training_states/4.state")
     with pytest.raises(CasdyfError, match=r"No checkpoint .* can be resumed.*4\.state"):
         train(flags=RESUME)
-    assert list(Path("experiments").iterdir()) == [RUN]
+    assert {path.name for path in Path("experiments").iterdir()} == {"casdyf_its", ".casdyf_its.lock"}
 
 
 def test_a_finished_run_extends_and_is_pruned_only_on_request():
