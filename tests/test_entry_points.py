@@ -94,6 +94,19 @@ def test_two_ranks_hold_the_same_weights_and_score_as_one_process():
     assert read_csv(SCORES) == alone
 
 
+def test_ranks_exit_straight_after_an_exchange():
+    Path("leave.py").write_text(
+        "import faulthandler, sys\n"
+        "from casdyf_basicsr import ranks\n"
+        "from casdyf_basicsr.host.launch import join_processes\n"
+        "join_processes('pytorch', False, {'backend': 'gloo'})\n"
+        "faulthandler.dump_traceback_later(120, exit=True)\n"
+        "sys.setswitchinterval(1000)  # gloo's threads get the GIL only if we give it up\n"
+        "print(f'{sum(ranks.anywhere(ranks.rank() == 1) for _ in range(20))} agreed')\n"
+    )
+    assert shell(*TORCHRUN, "leave.py").count("20 agreed") == 2
+
+
 def test_a_mistake_is_one_line_and_creates_nothing():
     for command in ([*CASDYF, "train"], [sys.executable, "-m", "basicsr.train"]):
         output = shell(*command, "-opt", TRAIN_ITS, succeeds=False)

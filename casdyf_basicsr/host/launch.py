@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import time
 from typing import Any
 
 import torch
@@ -39,4 +40,10 @@ def join_processes(launcher: str, on_gpu: bool, dist_params: dict[str, Any]) -> 
                 raise CasdyfError(f"This machine has {gpus} GPUs: lower --nproc_per_node.")
             torch.cuda.set_device(local_rank % gpus)
         distributed.init_process_group(backend)
-    atexit.register(distributed.destroy_process_group)
+    atexit.register(_leave_processes)
+
+
+def _leave_processes() -> None:
+    # Gloo's threads need the GIL to drop their last tensors, and PyTorch 2.6 holds it while it waits for them to end.
+    time.sleep(0.5)
+    distributed.destroy_process_group()
