@@ -52,7 +52,7 @@ setup(
         "typer>=0.15",
     ],
     extras_require={
-        "onnx": ["onnx>=1.17", "onnxruntime>=1.20", "onnxscript>=0.5"],
+        "onnx": ["onnx>=1.17", "onnxruntime>=1.20", "onnxscript>=0.5", "torch>=2.8"],
         "spandrel": ["spandrel>=0.4", "spandrel-extra-arches>=0.2"],
         "test": ["pytest>=8", "pytest-xdist>=3.2", "tensorboard", "hypothesis>=6"],
         "lint": ["ruff", "mypy", "types-PyYAML"],
