@@ -23,12 +23,13 @@ STEPS, WINDOW = 200, 25
 
 def inference_agreement(weights: str, dataset: PairedHazeDataset) -> list[float]:
     device = pick_device()
-    network, agreement = load_network(weights, device), []
+    network = load_network(weights, device)
+    exact, agreement = Restorer(network, exact=True), []
     for index in range(len(dataset)):
         hazy = dataset[index]["lq"][None].to(device)
         with torch.no_grad(), torch.autocast(device.type, torch.float16):
             half = network(hazy)
-        agreement.append(calculate_dehaze_psnr(half, Restorer(network, exact=True)(hazy)))
+        agreement.append(calculate_dehaze_psnr(half, exact(hazy)))
     return agreement
 
 

@@ -95,6 +95,7 @@ def test_two_ranks_hold_the_same_weights_and_score_as_one_process():
 
 
 def test_ranks_exit_straight_after_an_exchange():
+    """Guards a hang under PyTorch 2.6. Under 2.14 it passes without the fix too."""
     Path("leave.py").write_text(
         "import faulthandler, sys\n"
         "from casdyf_basicsr import ranks\n"
