@@ -60,6 +60,7 @@ class TrainStep:
         for hazy, clear in zip(self._hazy.chunk(parts), self._clear.chunk(parts), strict=True):
             loss = self._loss(hazy, clear) / parts
             grads = torch.autograd.grad(loss * update.loss_scale, update.parameters, materialize_grads=True)
+            # Detached because under PyTorch 2.6 the zeros for unused parameters require a gradient.
             update.gradient += torch.cat([grad.reshape(-1) for grad in grads]).detach()
             update.loss += loss.detach()
         update.after_backward()
