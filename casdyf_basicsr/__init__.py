@@ -7,16 +7,18 @@ from .host.import_hook import install
 
 TYPE_CHECKING = False  # importing `typing` would double the start-up cost
 if TYPE_CHECKING:
-    from .checkpoints import load_network
+    from .archs import Contract
     from .inference import dehaze
+    from .weights import load_network
 
-__all__ = ["dehaze", "load_network"]
+__all__ = ["Contract", "dehaze", "load_network"]
+_HOMES = {"Contract": ".archs", "dehaze": ".inference", "load_network": ".weights"}
 install()
 
 
 def __getattr__(name: str) -> object:
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from . import checkpoints, inference
+    from importlib import import_module
 
-    return checkpoints.load_network if name == "load_network" else inference.dehaze
+    return getattr(import_module(_HOMES[name], __name__), name)

@@ -14,9 +14,10 @@ from casdyf_basicsr import load_network
 from casdyf_basicsr.config import check_options, read_options
 from casdyf_basicsr.data import PairedHazeDataset
 from casdyf_basicsr.data.stream import Batches, Share, TrainingStream
-from casdyf_basicsr.inference import Restorer, pick_device
+from casdyf_basicsr.inference import Restorer
 from casdyf_basicsr.metrics import calculate_dehaze_psnr
 from casdyf_basicsr.models import DehazeModel
+from casdyf_basicsr.utils.devices import pick_device
 
 STEPS, WINDOW = 200, 25
 

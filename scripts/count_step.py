@@ -16,7 +16,7 @@ from triton.runtime.jit import KernelInterface
 
 from casdyf_basicsr import ops
 from casdyf_basicsr.archs import CasDyFNet
-from casdyf_basicsr.archs.plain import PlainCasDyFNet
+from casdyf_basicsr.archs.casdyf.plain import PlainCasDyFNet
 from casdyf_basicsr.losses import MultiScaleFrequencyLoss
 
 

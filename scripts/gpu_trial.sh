@@ -7,7 +7,7 @@ steps=${1:-3000}
 options=$root/options/train_casdyf_densehaze.yml
 export CASDYF_FAST_GPU=${CASDYF_FAST_GPU:-1}
 
-python -m pytest -q "$root"/tests/test_{kernels,parity,train_step,inference}.py -k "not onnx"
+python -m pytest -q "$root"/tests/{ops,archs/test_parity.py,models/test_train_step.py,inference/test_restorer.py}
 casdyf bench --json results/bench.json
 
 # The log's "time (data)" gives each step's time and its wait for data.

@@ -20,6 +20,6 @@ fi
 "$python" -m pip install -q -e "$root$extras"
 "$python" -c '
 from casdyf_basicsr.cli import require_opencv
-from casdyf_basicsr.errors import report_without_traceback
+from casdyf_basicsr.utils.errors import report_without_traceback
 report_without_traceback()
 require_opencv()'

@@ -14,10 +14,10 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from casdyf_basicsr.archs import CasDyFNet
-from casdyf_basicsr.checkpoints import save_checkpoint
 from casdyf_basicsr.cli import app
 from casdyf_basicsr.config import SHIPPED
 from casdyf_basicsr.host.entry_points import run_pipeline
+from casdyf_basicsr.weights import save_checkpoint
 
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 TRAIN_ITS, TEST_ITS = str(SHIPPED / "train_casdyf_its.yml"), str(SHIPPED / "test_casdyf_its.yml")

@@ -1,5 +1,10 @@
-"""CasDyF-Net. Nothing here imports BasicSR; `host.registration` puts it in the registry."""
+"""The networks. Nothing here imports BasicSR; `host.registration` puts `NETWORKS` in its registry."""
 
-from .casdyf_arch import CasDyFNet
+from .casdyf import CasDyFNet
+from .foreign import adapt, bare, declared
+from .spec import Contract, Network
 
-__all__ = ["CasDyFNet"]
+NETWORKS: dict[str, type[Network]] = {network.__name__: network for network in (CasDyFNet,)}
+DEFAULT = "CasDyFNet"
+
+__all__ = ["DEFAULT", "NETWORKS", "CasDyFNet", "Contract", "Network", "adapt", "bare", "declared"]

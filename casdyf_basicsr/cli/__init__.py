@@ -5,8 +5,8 @@ from importlib import import_module
 
 import typer
 
-from ..errors import CasdyfError, report
-from . import datasets, judging, photos, training
+from ..utils.errors import CasdyfError, report
+from . import bench, datasets, export, judging, photos, training
 
 app = typer.Typer(
     help="CasDyF-Net image dehazing for BasicSR.",
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _commands in (training, datasets, photos, judging):
+for _commands in (training, datasets, photos, export, judging, bench):
     app.add_typer(_commands.app)
 
 

@@ -1,6 +1,5 @@
 """compare, analyze and bench."""
 
-import json
 import textwrap
 from pathlib import Path
 from typing import Annotated
@@ -28,13 +27,13 @@ def compare(
     imports: Imports = None,
 ) -> None:
     """Score several methods under one protocol, and write tables and a report."""
-    from ..allocator import reuse_freed_memory
-    from ..checked import check
-    from ..compare import report, run
-    from ..compare.settings import CompareSettings, parse_sources
     from ..config import read_options
-    from ..files import refuse_to_replace
-    from ..inference import pick_device
+    from ..utils.allocator import reuse_freed_memory
+    from ..utils.checked import check
+    from ..utils.devices import pick_device
+    from ..utils.files import refuse_to_replace
+    from ..workflows.compare import report, run
+    from ..workflows.compare.settings import CompareSettings, parse_sources
 
     given: dict[str, object] = {"hazy": hazy, "clear": clear, "split": split, "out": out, "paper": paper}
     given |= {"sources": parse_sources(sources or []), "custom_imports": imports and {"imports": imports}}
@@ -60,7 +59,7 @@ def analyze(
     imports: Imports = None,
 ) -> None:
     """Print costs by part, and draw receptive fields, frequency responses and branches."""
-    from ..analysis import parts, run
+    from ..workflows.analyze import parts, run
 
     import_modules(imports)
     opened = run.open_networks(networks or [])
@@ -70,23 +69,3 @@ def analyze(
         print_table(parts.HEADER, parts.table(network))
     print(textwrap.fill(parts.WHY_THE_PAPER_DIFFERS, 100))
     print("Wrote", ", ".join(map(str, written)))
-
-
-@app.command()
-def bench(
-    cases: Annotated[list[str] | None, typer.Argument(help="Such as train:8x256x256, infer:460x620 or loader.")] = None,
-    json_file: Annotated[Path | None, typer.Option("--json", help="Also write the figures here.")] = None,
-    repeats: Annotated[int | None, typer.Option(min=1, help="Timed calls. [default: 20 on a GPU, else 3]")] = None,
-    width: Annotated[int, typer.Option(min=8, help="The network's width.")] = 32,
-    device: Device = "auto",
-) -> None:
-    """Time the authors' form of the network and ours, in turn."""
-    from ..bench import run
-    from ..inference import pick_device
-    from ..tables import write_text
-
-    results = run.benchmark(cases or [], pick_device(device), width, repeats)
-    print(results["hardware"])
-    print_table(run.HEADER, run.table(results))
-    if json_file is not None:
-        write_text(json_file, json.dumps(results, indent=2))

@@ -1,11 +1,11 @@
-"""dehaze and export."""
+"""dehaze."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ..errors import CasdyfError, report
+from ..utils.errors import CasdyfError, report
 from .shared import Device, Imports, Out, Overwrite, import_modules
 
 app = typer.Typer()
@@ -30,10 +30,11 @@ def dehaze(
     """Dehaze photos of any size."""
     if weights is None or not weights.exists():
         raise CasdyfError(_NO_WEIGHTS if weights is None else f"{weights} does not exist. {_NO_WEIGHTS}")
-    from ..allocator import reuse_freed_memory
-    from ..checkpoints import load_network
-    from ..inference import Restorer, photos, pick_device
-    from ..progress import track
+    from ..inference import Restorer, photos
+    from ..utils.allocator import reuse_freed_memory
+    from ..utils.devices import pick_device
+    from ..utils.progress import track
+    from ..weights import load_network
 
     import_modules(imports)
     jobs = photos.plan(inputs, out, png, before_after)
@@ -49,17 +50,3 @@ def dehaze(
     print(f"Dehazed {len(jobs) - failures} of {len(jobs)} images into {out}.")
     if failures:
         raise typer.Exit(1)
-
-
-@app.command()
-def export(
-    weights: Annotated[Path, typer.Argument(help="A .pth, .safetensors or .pkl file.")],
-    target: Annotated[Path, typer.Argument(help="A .safetensors or .onnx file, or .pkl for the authors' layout.")],
-    overwrite: Overwrite = False,
-    imports: Imports = None,
-) -> None:
-    """Write a trained network as safetensors, as ONNX, or in the authors' layout."""
-    from ..inference import export as exporting
-
-    import_modules(imports)
-    print(exporting.export(weights, target, overwrite))

@@ -14,7 +14,7 @@ _PASSED_TO_BASICSR = {"allow_extra_args": True, "ignore_unknown_options": True, 
 @app.command()
 def demo(steps: Annotated[int, typer.Option(min=1, help="Training steps.")] = 150) -> None:
     """Train a narrow CasDyF-Net on synthetic haze, and score it on a photo it never saw."""
-    from ..demo import run_demo
+    from ..workflows.demo import run_demo
 
     before, after, picture = run_demo(steps)
     print(f"PSNR on the unseen photo: {before:.2f} dB hazy, {after:.2f} dB dehazed ({after - before:+.2f} dB).")

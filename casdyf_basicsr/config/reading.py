@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 from mmengine import Config
 
-from ..errors import CasdyfError, one_line
+from ..utils.errors import CasdyfError, one_line
 
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")  # YAML 1.1 reads 4e-4 as text
 _TEXT_KEY = re.compile(r"name|suffix|dataroot_.*|pretrain_network_.*|resume_state|.*_root|hazy|clear|out")

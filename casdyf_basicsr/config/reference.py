@@ -7,7 +7,7 @@ from typing import get_args
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from ..archs.settings import Settings
+from ..archs.casdyf.settings import Settings
 from ..data.settings import HazeSettings, PairedSettings, SyntheticSettings
 from .schema import DehazeRun
 

@@ -5,13 +5,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
-from ..archs import CasDyFNet
-from ..archs.settings import Settings
-from ..checked import Checked, FolderName, check, check_arguments
+from ..archs import DEFAULT, declared
 from ..data.settings import LoaderSettings, PairedSettings, SyntheticSettings
-from ..errors import CasdyfError
-from ..registries import arguments_of, lookup
-from ..training_settings import LoggerSettings, PathSettings, TrainSettings, ValidationSettings
+from ..metrics.settings import ValidationSettings
+from ..models.settings import LoggerSettings, PathSettings, TrainSettings
+from ..utils.checked import Checked, FolderName, check, check_arguments
+from ..utils.errors import CasdyfError
+from ..utils.registries import arguments_of, lookup
+from ..weights import architecture
 from .reading import import_custom
 
 DATASET_SETTINGS: dict[str, type[LoaderSettings]] = {
@@ -119,10 +120,11 @@ def _check_datasets(sections: dict[str, Section | None], is_train: bool) -> dict
 
 
 def _check_network(section: Section) -> Section:
-    kind = section.get("type", CasDyFNet.__name__)
-    if kind == CasDyFNet.__name__:
-        return {"type": kind, **check(Settings, arguments_of(section), "network_g").model_dump()}
-    check_arguments(lookup("ARCH", kind, "network_g"), arguments_of(section), "network_g")
+    name = section.get("type", DEFAULT)
+    kind = architecture(name)
+    if schema := declared(kind).settings:
+        return {"type": name, **check(schema, arguments_of(section), "network_g").model_dump(mode="json")}
+    check_arguments(kind, arguments_of(section), "network_g")
     return section
 
 
@@ -136,15 +138,18 @@ def _check_training(options: Section) -> None:
         raise CasdyfError(f"train.micro_batches: {parts} does not divide the batch of {batch}")
     if crop is None and data["type"] in DATASET_SETTINGS:
         raise CasdyfError("datasets.train.gt_size: Field required")
-    if options["network_g"]["type"] != CasDyFNet.__name__:
-        return
-    if batch // parts < 2:
+    name = options["network_g"]["type"]
+    contract = declared(architecture(name))
+    if batch // parts < contract.least_batch:
         raise CasdyfError(
-            "datasets.train.batch_size_per_gpu: CasDyFNet needs 2 or more images at a time (in each of "
-            "train.micro_batches), since it normalises pooled values over the batch. To save memory, lower gt_size"
+            f"datasets.train.batch_size_per_gpu: {name} needs {contract.least_batch} or more images at a time (in each "
+            "of train.micro_batches). To save memory, set train.recompute"
         )
-    if any(side % 4 or side < 8 for side in (crop if isinstance(crop, list) else [crop or 8])):
-        raise CasdyfError(f"datasets.train.gt_size: CasDyFNet trains on multiples of 4, from 8 up, not {crop}")
+    if crop is not None and not contract.trains_on(crop if isinstance(crop, list) else [crop]):
+        raise CasdyfError(
+            f"datasets.train.gt_size: {name} trains on multiples of {contract.train_multiple}, "
+            f"from {contract.train_smallest} up, not {crop}"
+        )
 
 
 def _check_parts(run: DehazeRun) -> None:

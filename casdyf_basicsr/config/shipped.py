@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ..errors import CasdyfError
-from ..files import write_atomically
+from ..utils.errors import CasdyfError
+from ..utils.files import write_atomically
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries them inside the package; a checkout has them beside it.

@@ -7,10 +7,10 @@ from uuid import uuid4
 
 import lmdb
 
-from ..errors import CasdyfError, one_line
-from ..files import PARTIAL_PREFIX
 from ..images import decode
-from ..progress import track
+from ..utils.errors import CasdyfError, one_line
+from ..utils.files import PARTIAL_PREFIX
+from ..utils.progress import track
 from .sources import META_FILE, Source, lmdb_key, open_source
 
 _FILES_PER_COMMIT = 64

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset
 
-from ..checked import check
 from ..images import png_names, to_tensor
+from ..utils.checked import check
 from .crops import augment
 from .pairing import choose, pair, trim_border
 from .settings import Item, PairedSettings

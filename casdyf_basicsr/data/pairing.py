@@ -7,8 +7,8 @@ from posixpath import split, splitext
 
 import numpy as np
 
-from ..errors import CasdyfError
 from ..images import natural_key
+from ..utils.errors import CasdyfError
 from .sources import Source
 
 MAX_BORDER = 16

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from ..checked import Checked, FolderName
+from ..utils.checked import Checked, FolderName
 
 Folder = Annotated[str, Field(min_length=1)]
 Size = Annotated[

@@ -13,8 +13,8 @@ import lmdb
 import numpy as np
 import torch
 
-from ..errors import CasdyfError, one_line
 from ..images import decode, list_images, natural_key
+from ..utils.errors import CasdyfError, one_line
 
 MAX_KEPT_BYTES = 8 * 2**30
 META_FILE = "meta_info.txt"

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, default_collate
 
-from ..errors import CasdyfError
+from ..utils.errors import CasdyfError
 from .settings import Item
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from ..checked import check
-from ..errors import CasdyfError, one_line
 from ..images import SUFFIXES, list_images, png_names, read_photo, to_tensor
+from ..utils.checked import check
+from ..utils.errors import CasdyfError, one_line
 from .crops import augment
 from .pairing import Partners, choose, folder_and_stem
 from .settings import Item, SyntheticSettings

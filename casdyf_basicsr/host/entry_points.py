@@ -7,7 +7,7 @@ from pathlib import Path
 from basicsr.test import test_pipeline
 from basicsr.train import train_pipeline
 
-from . import run_lock
+from ..runs import lock
 
 
 def run_pipeline(arguments: Sequence[str], is_train: bool) -> None:
@@ -18,4 +18,4 @@ def run_pipeline(arguments: Sequence[str], is_train: bool) -> None:
         (train_pipeline if is_train else test_pipeline)(str(Path.cwd()))
     finally:
         sys.argv = own_arguments
-        run_lock.release()
+        lock.release()

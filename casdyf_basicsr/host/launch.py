@@ -9,7 +9,7 @@ import torch
 from basicsr.utils.dist_util import init_dist
 from torch import distributed
 
-from ..errors import CasdyfError
+from ..utils.errors import CasdyfError
 
 
 def gpus_per_process(num_gpu: int | str, launcher: str) -> int:

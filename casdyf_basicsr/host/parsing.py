@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from .. import ranks
+from ..utils import ranks
 from .launch import gpus_per_process, join_processes
 
 

@@ -14,17 +14,17 @@ import yaml
 from basicsr.data import build_dataloader, build_dataset
 from basicsr.utils import check_resume, make_exp_dirs, set_random_seed
 
-from .. import ranks
-from ..allocator import reuse_freed_memory
 from ..config import check_options, read_options
 from ..config.schema import DATASET_SETTINGS
 from ..data.stream import Batches, Share, TrainingStream
-from ..errors import CasdyfError, report_without_traceback
 from ..models.dehaze_model import DehazeModel, starting_network
-from ..models.run_files import RunFiles, read_state
-from ..registries import lookup
-from ..tables import write_text
-from . import run_lock
+from ..runs import lock
+from ..runs.files import RunFiles, read_state
+from ..utils import ranks
+from ..utils.allocator import reuse_freed_memory
+from ..utils.errors import CasdyfError, report_without_traceback
+from ..utils.registries import lookup
+from ..utils.tables import write_text
 from .parsing import parse_arguments, runtime_options, uses_any
 from .stock_models import with_repairs
 
@@ -94,7 +94,7 @@ class Run:
         if not self.uses_our_model:
             check_resume(opt, state["iter"])
             opt["path"]["pretrain_network_g"] = str(state["checkpoint"])
-        run_lock.claim(files.root)
+        lock.claim(files.root)
         if ranks.rank() == 0:
             for folder in (files.models, files.states):
                 folder.mkdir(parents=True, exist_ok=True)
@@ -116,7 +116,7 @@ class Run:
         for needed in (weights, *roots):
             if isinstance(needed, str) and Path(needed).resolve().is_relative_to(root.resolve()):
                 raise CasdyfError(f"{needed} lies in {root}, which a new run moves aside. Choose another name.")
-        run_lock.claim(root)
+        lock.claim(root)
         make_exp_dirs(opt)
         ranks.gather(None)
         if not opt["is_train"]:

@@ -11,20 +11,19 @@ from typing import Any
 from basicsr.utils import options as stock_options
 from basicsr.utils import registry
 
-from ..archs import CasDyFNet
+from ..archs import NETWORKS
 from ..data import PairedHazeDataset, SyntheticHazeDataset
-from ..losses import MultiScaleFrequencyLoss
-from ..metrics import calculate_dehaze_psnr, calculate_dehaze_ssim
+from ..losses import LOSSES
+from ..metrics import METRICS
 from ..models.dehaze_model import DehazeModel
 
 _OURS: dict[Any, Any] = {
-    CasDyFNet: registry.ARCH_REGISTRY,
-    MultiScaleFrequencyLoss: registry.LOSS_REGISTRY,
+    **dict.fromkeys(NETWORKS.values(), registry.ARCH_REGISTRY),
+    **dict.fromkeys(LOSSES, registry.LOSS_REGISTRY),
     PairedHazeDataset: registry.DATASET_REGISTRY,
     SyntheticHazeDataset: registry.DATASET_REGISTRY,
     DehazeModel: registry.MODEL_REGISTRY,
-    calculate_dehaze_psnr: registry.METRIC_REGISTRY,
-    calculate_dehaze_ssim: registry.METRIC_REGISTRY,
+    **dict.fromkeys(METRICS, registry.METRIC_REGISTRY),
 }
 NAMES = {member.__name__ for member in _OURS}
 

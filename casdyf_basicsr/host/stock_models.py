@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..checkpoints import load_weights, read_checkpoint
+from ..weights import load_weights, read_checkpoint
 
 
 def with_repairs(stock_model: type) -> type:

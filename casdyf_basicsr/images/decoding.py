@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageCms
 
-from ..errors import CasdyfError, one_line
+from ..utils.errors import CasdyfError, one_line
 from .exif import read_exif, turn_upright
 from .names import SUFFIXES
 

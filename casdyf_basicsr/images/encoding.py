@@ -10,7 +10,7 @@ import numpy as np
 import tifffile
 from PIL import Image, PngImagePlugin
 
-from ..files import write_atomically
+from ..utils.files import write_atomically
 from .decoding import Photo
 from .exif import PREFIX
 from .names import SUFFIXES

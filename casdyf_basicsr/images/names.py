@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from posixpath import splitext
 
-from ..errors import CasdyfError
+from ..utils.errors import CasdyfError
 
 SUFFIXES = {
     ".png": "PNG",

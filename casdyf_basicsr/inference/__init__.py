@@ -1,5 +1,6 @@
 """Running a trained network on whole images of any size."""
 
-from .restorer import Restorer, dehaze, pick_device
+from .arrays import dehaze
+from .restorer import Restorer
 
-__all__ = ["Restorer", "dehaze", "pick_device"]
+__all__ = ["Restorer", "dehaze"]

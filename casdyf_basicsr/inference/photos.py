@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import CasdyfError
-from ..files import refuse_to_replace
 from ..images import SUFFIXES, Photo, list_images, png_names, read_photo, side_by_side, write_photo
+from ..utils.errors import CasdyfError
+from ..utils.files import refuse_to_replace
+from .arrays import restore_array
 from .restorer import Restorer
 
 # Photos that we can't open are reported, not passed over as stray files.
@@ -51,7 +52,7 @@ def run(job: Job, restorer: Restorer, overwrite: bool = False) -> None:
     refuse_to_replace(job.targets, overwrite)
     photo = read_photo(job.source)
     try:
-        dehazed = photo.with_rgb(restorer.restore_array(photo.rgb))
+        dehazed = photo.with_rgb(restore_array(restorer, photo.rgb))
     except CasdyfError as error:
         raise CasdyfError(f"{job.source}: {error}") from error
     write_photo(job.result, dehazed)

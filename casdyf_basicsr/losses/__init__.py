@@ -1,5 +1,8 @@
 """Losses."""
 
 from .frequency_loss import MultiScaleFrequencyLoss
+from .objective import Objective, build_objective
 
-__all__ = ["MultiScaleFrequencyLoss"]
+LOSSES = (MultiScaleFrequencyLoss,)
+
+__all__ = ["LOSSES", "MultiScaleFrequencyLoss", "Objective", "build_objective"]

@@ -11,17 +11,19 @@ import torch
 from basicsr.models.base_model import BaseModel
 from torch import nn
 
-from .. import checkpoints, ranks
-from ..checked import check
-from ..errors import CasdyfError
+from .. import weights
 from ..inference import Restorer
-from ..registries import arguments_of, lookup
-from ..tables import write_csv
-from ..training_settings import LoggerSettings, TrainSettings, ValidationSettings
-from .run_files import RunFiles
+from ..losses import build_objective
+from ..metrics.scoring import Scores, averages, lower_is_better, usable_metrics
+from ..metrics.settings import ValidationSettings
+from ..runs.files import RunFiles
+from ..runs.stopping import StopRequest
+from ..utils import ranks
+from ..utils.checked import check
+from ..utils.errors import CasdyfError
+from ..utils.tables import write_csv
 from .schedule import learning_rate
-from .scoring import Scores, averages, lower_is_better, usable_metrics
-from .stopping import StopRequest
+from .settings import LoggerSettings, TrainSettings
 from .train_step import TrainStep
 from .validation import Validation
 
@@ -53,9 +55,8 @@ class DehazeModel(BaseModel):
         ranks.copy_from_first_(self.net_g.state_dict().values())
         if self.settings.ema_decay:
             self.net_g_ema = copy.deepcopy(self.net_g).eval().requires_grad_(False)
-        section = self.settings.pixel_opt
-        loss = lookup("LOSS", section.get("type"), "train.pixel_opt")(**arguments_of(section)).to(self.device)
-        self.step = TrainStep(self.net_g, self.net_g_ema, loss, self.settings)
+        objective = build_objective(self.settings.losses).to(self.device)
+        self.step = TrainStep(self.net_g, self.net_g_ema, objective, self.settings)
         self.optimizers.append(self.step.update.optimizer)
         logger.info(f"Precision: {self.step.precision}. CUDA graph: {'on' if self.step.graphed else 'off'}.")
         self.best: dict[str, dict[str, dict[str, float]]] = {}
@@ -91,11 +92,7 @@ class DehazeModel(BaseModel):
             self._stop_if_diverged()
 
     def get_current_log(self) -> dict[str, float]:
-        update = self.step.update
-        log = {"l_pix": update.loss, "grad_norm": update.grad_norm, "skipped_steps": update.skipped}
-        if update.scales_loss:
-            log["loss_scale"] = update.loss_scale
-        return {name: value.item() for name, value in log.items()}
+        return self.step.log()
 
     def save(self, epoch: int, current_iter: int) -> None:
         """BasicSR passes -1 at the end of a run."""
@@ -103,7 +100,7 @@ class DehazeModel(BaseModel):
             files = RunFiles(self.opt["path"]["experiments_root"])
             if self.steps_done != self._saved_step:
                 self._save_network(files.checkpoint(self.steps_done))
-                checkpoints.write_tensors(self._state(max(epoch, 0)), files.state(self.steps_done))
+                weights.write_tensors(self._state(max(epoch, 0)), files.state(self.steps_done))
             self._save_network(files.checkpoint("latest"))
             if self.log_settings.keep_checkpoints is not None:
                 files.prune(self.log_settings.keep_checkpoints, self.steps_done)
@@ -114,7 +111,7 @@ class DehazeModel(BaseModel):
     def resume_training(self, resume_state: dict[str, Any]) -> None:
         for network, key in ((self.net_g, "params"), (self.net_g_ema, "params_ema")):
             if network is not None:
-                checkpoints.load_weights(network, checkpoints.read_checkpoint(resume_state["checkpoint"], key))
+                weights.load_weights(network, weights.read_checkpoint(resume_state["checkpoint"], key))
         self.step.update.load_state_dict(resume_state["update"])
         self.steps_done = resume_state["iter"]
         self.position, self.best = resume_state["position"], resume_state["best"]
@@ -167,12 +164,12 @@ class DehazeModel(BaseModel):
 
     def _save_network(self, path: Path) -> None:
         section = self.opt["network_g"]
-        checkpoints.save_checkpoint(path, self.net_g, section, self.net_g_ema, iter=self.steps_done)
+        weights.save_checkpoint(path, self.net_g, section, self.net_g_ema, iter=self.steps_done)
 
     def _state(self, epoch: int) -> dict[str, Any]:
         validates = self.steps_done % self.val_settings.val_freq == 0 or self.steps_done == self.settings.total_iter
         return {
-            "format_version": checkpoints.FORMAT_VERSION,
+            "format_version": weights.FORMAT_VERSION,
             "epoch": epoch,
             "iter": self.steps_done,
             "seed": self.opt["manual_seed"],
@@ -209,10 +206,8 @@ def starting_network(opt: dict[str, Any]) -> tuple[nn.Module, list[str]]:
     """`network_g` with its pretrained weights, and the tensors that those didn't cover."""
     paths = opt["path"]
     if not paths.get("pretrain_network_g"):
-        return checkpoints.build_network(opt["network_g"]), []
-    checkpoint = checkpoints.read_checkpoint(Path(paths["pretrain_network_g"]), paths.get("param_key_g"))
-    section = opt.get("network_g") or checkpoint.network
-    if section is None:
-        raise CasdyfError(f"{checkpoint.path} does not say which network it holds: add network_g to the options.")
-    network = checkpoints.build_network(section)
-    return network, checkpoints.load_weights(network, checkpoint, paths.get("strict_load_g", True))
+        return weights.build_network(opt["network_g"]), []
+    opened = weights.open_network(
+        paths["pretrain_network_g"], opt.get("network_g"), paths.get("param_key_g"), paths.get("strict_load_g", True)
+    )
+    return opened.network, opened.unloaded

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..training_settings import TrainSettings
+from .settings import TrainSettings
 
 _FIRST_LOSS_SCALE = 2.0**12
 _LOSS_SCALE_RANGE = (2.0**-8, 2.0**24)
@@ -17,18 +17,19 @@ _COUNTERS = ("loss_scale", "good_steps", "skipped", "skipped_in_a_row")
 
 
 class GuardedUpdate:
-    """The caller fills `message`, which ranks can average in one go: the loss, BatchNorm's statistics, the gradient."""
+    """The caller fills `message`, which ranks average in one go: the losses, BatchNorm's statistics, the gradient."""
 
-    def __init__(self, network: nn.Module, ema: nn.Module | None, settings: TrainSettings, scales_loss: bool) -> None:
+    def __init__(
+        self, network: nn.Module, ema: nn.Module | None, settings: TrainSettings, scales_loss: bool, terms: int = 1
+    ) -> None:
         self.settings, self.scales_loss = settings, scales_loss
         self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self._statistics, self._batch_counts = _running_statistics(network)
         device = self.parameters[0].device
 
-        sizes = [1, *(sum(x.numel() for x in tensors) for tensors in (self._statistics, self.parameters))]
+        sizes = [terms, *(sum(x.numel() for x in tensors) for tensors in (self._statistics, self.parameters))]
         self.message = torch.zeros(sum(sizes), device=device)
-        loss, self._new_statistics, self.gradient = self.message.split(sizes)
-        self.loss = loss[0]
+        self.losses, self._new_statistics, self.gradient = self.message.split(sizes)
         self._old_statistics = torch.zeros_like(self._new_statistics)
         self._old_counts = torch.zeros(len(self._batch_counts), dtype=torch.long, device=device)
         for parameter, grad in zip(self.parameters, _views(self.gradient, self.parameters), strict=True):
@@ -61,7 +62,7 @@ class GuardedUpdate:
     @torch.no_grad()
     def apply(self) -> None:
         self.grad_norm.copy_(torch.linalg.vector_norm(self.gradient) / self.loss_scale)
-        forward_finite = self.loss.isfinite() & self._new_statistics.isfinite().all()
+        forward_finite = self.losses.isfinite().all() & self._new_statistics.isfinite().all()
         good = forward_finite & self.grad_norm.isfinite()
 
         factor = 1 / self.loss_scale

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from itertools import accumulate
 
-from ..training_settings import TrainSettings
+from .settings import TrainSettings
 
 
 def learning_rate(step: int, settings: TrainSettings) -> float:

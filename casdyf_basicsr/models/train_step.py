@@ -7,25 +7,29 @@ all-reduce between two CUDA graphs keeps NCCL out of them.
 import torch
 from torch import Tensor, nn
 
-from .. import ops, ranks
-from ..archs import CasDyFNet
-from ..errors import CasdyfError
-from ..losses import MultiScaleFrequencyLoss
-from ..training_settings import TrainSettings
+from .. import ops
+from ..archs import adapt
+from ..losses import Objective
+from ..utils import ranks
+from ..utils.errors import CasdyfError
 from .guarded_update import GuardedUpdate
+from .settings import TrainSettings
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 class TrainStep:
-    def __init__(self, network: nn.Module, ema: nn.Module | None, loss: nn.Module, settings: TrainSettings) -> None:
-        self.network, self.loss, self.settings = network, loss, settings
+    def __init__(
+        self, network: nn.Module, ema: nn.Module | None, objective: Objective, settings: TrainSettings
+    ) -> None:
+        self.network, self.objective, self.settings = adapt(network), objective, settings
         self.device = next(network.parameters()).device
         on_gpu = self.device.type == "cuda"
-        self.precision = settings.precision if settings.precision != "auto" else "fp16" if on_gpu else "fp32"
-        self.update = GuardedUpdate(network, ema, settings, scales_loss=self.precision == "fp16")
+        half = on_gpu and self.network.contract.half
+        self.precision = settings.precision if settings.precision != "auto" else "fp16" if half else "fp32"
+        self.update = GuardedUpdate(network, ema, settings, self.precision == "fp16", len(objective.names))
 
-        ours = type(network) is CasDyFNet and type(loss) is MultiScaleFrequencyLoss
+        ours = self.network.contract.graphs and objective.graphs
         self.graphed = on_gpu and (
             ours and ops.fast_gpu_path() if settings.cuda_graph == "auto" else bool(settings.cuda_graph)
         )
@@ -49,6 +53,15 @@ class TrainStep:
         ranks.average_(self.update.message)
         self._run_update()
 
+    def log(self) -> dict[str, float]:
+        """The last step's figures. This waits for the GPU."""
+        update = self.update
+        log = dict(zip(self.objective.names, update.losses, strict=True))
+        log |= {"grad_norm": update.grad_norm, "skipped_steps": update.skipped}
+        if update.scales_loss:
+            log["loss_scale"] = update.loss_scale
+        return {name: value.item() for name, value in log.items()}
+
     def _plan(self) -> None:
         self._run_gradient = ops.Replayed(self._gradient) if self.graphed else self._gradient
         self._run_update = ops.Replayed(self.update.apply) if self.graphed else self.update.apply
@@ -58,17 +71,15 @@ class TrainStep:
         update.before_forward()
         update.message.zero_()
         for hazy, clear in zip(self._hazy.chunk(parts), self._clear.chunk(parts), strict=True):
-            loss = self._loss(hazy, clear) / parts
-            grads = torch.autograd.grad(loss * update.loss_scale, update.parameters, materialize_grads=True)
+            losses = self._losses(hazy, clear) / parts
+            grads = torch.autograd.grad(losses.sum() * update.loss_scale, update.parameters, materialize_grads=True)
             # Detached because under PyTorch 2.6 the zeros for unused parameters require a gradient.
             update.gradient += torch.cat([grad.reshape(-1) for grad in grads]).detach()
-            update.loss += loss.detach()
+            update.losses += losses.detach()
         update.after_backward()
 
-    def _loss(self, hazy: Tensor, clear: Tensor) -> Tensor:
+    def _losses(self, hazy: Tensor, clear: Tensor) -> Tensor:
         dtype = _DTYPES[self.precision]
         with torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32, cache_enabled=False):
             output = self.network(hazy)
-        if isinstance(self.loss, MultiScaleFrequencyLoss):
-            return self.loss(output, clear)
-        return self.loss((output if isinstance(output, Tensor) else output[-1]).float(), clear)
+        return torch.stack(self.objective([output] if isinstance(output, Tensor) else output, clear, hazy))

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import ranks
-from ..errors import CasdyfError
 from ..images import Photo, to_array, write_photo
 from ..inference.restorer import NonFiniteError, Restorer
-from ..progress import track
-from ..training_settings import ValidationSettings
-from .scoring import Scores, score, usable_metrics
-from .stopping import StopRequest
+from ..metrics.scoring import Scores, score, usable_metrics
+from ..metrics.settings import ValidationSettings
+from ..runs.stopping import StopRequest
+from ..utils import ranks
+from ..utils.errors import CasdyfError
+from ..utils.progress import track
 
 
 @dataclass

@@ -4,7 +4,7 @@ from .backend import FAST_GPU_VARIABLE, fast_gpu_path, full_float32, unrounded, 
 from .conv import Activation, conv
 from .filtering import filter_reflect, split_bands
 from .graphs import Replayed
-from .padding import pad_to_multiple
+from .padding import pad_to_multiple, padded_side
 from .pooling import mean
 from .strips import in_strips, local
 
@@ -20,6 +20,7 @@ __all__ = [
     "local",
     "mean",
     "pad_to_multiple",
+    "padded_side",
     "split_bands",
     "unrounded",
     "use_kernels",

@@ -1,17 +1,25 @@
 """Padding images to the sizes that a network takes."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 
-def pad_to_multiple(x: Tensor, multiple: int) -> Tensor:
+def padded_side(side: int, multiple: int, smallest: int = 1) -> Any:
+    """An int, or a symbol while exporting."""
+    return (torch.sym_max(side, smallest) + multiple - 1) // multiple * multiple
+
+
+def pad_to_multiple(x: Tensor, multiple: int, smallest: int = 1) -> Tensor:
     """Reflect the bottom and right edges, as often as it takes: `F.pad` fails on a side shorter than its padding."""
     for axis in (2, 3):
         size = x.shape[axis]
+        padded = padded_side(size, multiple, smallest)
         # While exporting, the size is a symbol and the padding must stay in the graph.
-        if isinstance(size, int) and size % multiple == 0:
+        if multiple == smallest == 1 or (isinstance(size, int) and size == padded):
             continue
-        period = torch.full((), torch.sym_max(2 * size - 2, 1), dtype=torch.long, device=x.device)
-        phase = torch.arange((size + multiple - 1) // multiple * multiple, device=x.device) % period
+        period = torch.full((1,), torch.sym_max(2 * size - 2, 1), dtype=torch.long, device=x.device)
+        phase = torch.arange(padded, device=x.device) % period
         x = x.index_select(axis, torch.minimum(phase, period - phase))
     return x

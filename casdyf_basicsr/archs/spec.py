@@ -1,0 +1,106 @@
+"""What the rest of the package may know about a network."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .. import ops
+from ..utils.checked import Checked
+
+Weights = Mapping[str, Tensor]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contract:
+    """How to build, load and run a network. A class declares one as its attribute `contract`."""
+
+    settings: type[Checked] | None = None
+    """The schema of its arguments. An instance keeps the checked values as `settings`."""
+    recognise: Callable[[Weights], dict[str, Any] | None] = lambda weights: None
+    """The arguments that build the network which holds these tensors, or None if they are another network's."""
+    convert: Callable[[Weights], Weights] = lambda weights: weights
+    """Renames its authors' tensors to its own, and passes its own through. It raises ValueError on a misfit."""
+    to_authors: Callable[[Any], dict[str, Any]] | None = None
+    """What a file for its authors' code holds. It raises ValueError for a variant that their code lacks."""
+
+    input_range: tuple[float, float] = (0, 1)
+    """The values of black and white in its input."""
+    output_range: tuple[float, float] = (0, 1)
+    result: int = -1
+    """Which output is the result, if there are several. The others are taken for smaller versions of it."""
+
+    multiple: int = 1
+    """To restore an image, its sides are padded to a multiple of this."""
+    smallest: int = 1
+    """The shortest side that it takes. Smaller images are padded."""
+    padding: Literal["reflect", "replicate", "constant"] = "reflect"
+    train_multiple: int = 1
+    """Training crops are never padded, so their sides must be a multiple of this."""
+    train_smallest: int = 1
+    least_batch: int = 1
+    """The fewest images that it can train on at a time."""
+
+    half: bool = False
+    """It stands float16 autocast."""
+    graphs: bool = False
+    """It can be recorded as a CUDA graph: it never waits for the GPU, and its work depends on shapes alone."""
+    strip_channels: Callable[[Any], int | None] = lambda network: None
+    """The channels of its full-size maps, if `ops.in_strips` gives this network's whole-image result."""
+    estimates_haze: bool = False
+    """It estimates the haze on a small copy, and removes it in a step of its own."""
+
+    parts: Mapping[str, str] = field(default_factory=dict)
+    """For `analyze`: names of its parts, each with a pattern for their modules' paths. The first match counts."""
+    filters: Callable[[Any], Sequence[nn.Conv2d]] = lambda network: ()
+    """For `analyze`: the 3×3 convolutions whose frequency response is worth drawing."""
+    branchings: Callable[[Any], Sequence[tuple[nn.Module, int]]] = lambda network: ()
+    """For `analyze`: modules whose output is several branches side by side, and how many. Largest map first."""
+
+    def trains_on(self, sides: Sequence[int]) -> bool:
+        return all(side % self.train_multiple == 0 and side >= self.train_smallest for side in sides)
+
+
+class Network(nn.Module):
+    """A network that keeps its contract: to callers it is RGB in [0, 1], in and out. Subclasses write `compute`.
+
+    In eval mode it takes any size and returns one tensor of that size, not clamped.
+    In train mode a network with several outputs returns them as a list, with the result last.
+    """
+
+    contract = Contract()
+
+    def compute(self, hazy: Tensor) -> Tensor | Sequence[Tensor]:
+        """The network itself, in its own range and on a size that it takes."""
+        raise NotImplementedError
+
+    def forward(self, hazy: Tensor) -> Tensor | list[Tensor]:
+        contract, (height, width) = self.contract, hazy.shape[2:]
+        if not self.training:
+            return self._outputs(_pad(hazy, contract))[-1][:, :, :height, :width]
+        if not contract.trains_on((height, width)):
+            raise ValueError(
+                f"{type(self).__name__} trains on sides that are multiples of {contract.train_multiple}, "
+                f"from {contract.train_smallest} up; got {height}×{width}."
+            )
+        outputs = self._outputs(hazy)
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    def _outputs(self, hazy: Tensor) -> list[Tensor]:
+        computed = self.compute(_rescale(hazy, (0, 1), self.contract.input_range))
+        outputs = [computed] if isinstance(computed, Tensor) else list(computed)
+        outputs.append(outputs.pop(self.contract.result if len(outputs) > 1 else 0))
+        return [_rescale(x, self.contract.output_range, (0, 1)) for x in (outputs if self.training else outputs[-1:])]
+
+
+def _rescale(x: Tensor, old: tuple[float, float], new: tuple[float, float]) -> Tensor:
+    return x if old == new else (x - old[0]) * ((new[1] - new[0]) / (old[1] - old[0])) + new[0]
+
+
+def _pad(hazy: Tensor, contract: Contract) -> Tensor:
+    if contract.padding == "reflect":
+        return ops.pad_to_multiple(hazy, contract.multiple, contract.smallest)
+    rows, columns = (ops.padded_side(side, contract.multiple, contract.smallest) - side for side in hazy.shape[2:])
+    return F.pad(hazy, (0, columns, 0, rows), mode=contract.padding)

@@ -1,0 +1,31 @@
+"""bench."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .shared import Device, print_table
+
+app = typer.Typer()
+
+
+@app.command()
+def bench(
+    cases: Annotated[list[str] | None, typer.Argument(help="Such as train:8x256x256, infer:460x620 or loader.")] = None,
+    json_file: Annotated[Path | None, typer.Option("--json", help="Also write the figures here.")] = None,
+    repeats: Annotated[int | None, typer.Option(min=1, help="Timed calls. [default: 20 on a GPU, else 3]")] = None,
+    width: Annotated[int, typer.Option(min=8, help="The network's width.")] = 32,
+    device: Device = "auto",
+) -> None:
+    """Time the authors' form of the network and ours, in turn."""
+    from ..utils.devices import pick_device
+    from ..utils.tables import write_text
+    from ..workflows.bench import run
+
+    results = run.benchmark(cases or [], pick_device(device), width, repeats)
+    print(results["hardware"])
+    print_table(run.HEADER, run.table(results))
+    if json_file is not None:
+        write_text(json_file, json.dumps(results, indent=2))

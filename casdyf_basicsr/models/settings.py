@@ -1,0 +1,113 @@
+"""What can be set on DehazeModel."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from ..utils.checked import Checked
+
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+class OptimizerSettings(Checked):
+    type: Literal["Adam", "AdamW"] = "Adam"
+    lr: PositiveFloat = 4e-4
+    """The peak learning rate."""
+    betas: tuple[Fraction, Fraction] = (0.9, 0.999)
+    eps: PositiveFloat = 1e-8
+    weight_decay: NonNegativeFloat = 0
+
+
+class ScheduleSettings(Checked):
+    type: Literal["CosineAnnealingRestartLR", "MultiStepLR"] = "CosineAnnealingRestartLR"
+    eta_min: NonNegativeFloat = 1e-6
+    """Where the cosine ends."""
+    periods: list[PositiveInt] = Field(default_factory=list)
+    """Steps in each cosine. Without it there is one. The last is stretched to reach `total_iter`."""
+    restart_weights: list[NonNegativeFloat] = Field(default_factory=list)
+    """Each cosine's peak, as a share of `lr`. Without it, all are 1."""
+    milestones: list[PositiveInt] = Field(default_factory=list)
+    """For `MultiStepLR`: the steps after which the rate is multiplied by `gamma`."""
+    gamma: PositiveFloat = 0.5
+
+    @model_validator(mode="after")
+    def _fits_its_type(self) -> Self:
+        if self.restart_weights and len(self.restart_weights) != max(len(self.periods), 1):
+            raise ValueError("restart_weights needs one value for each of periods")
+        if bool(self.milestones) != (self.type == "MultiStepLR"):
+            raise ValueError("milestones and type: MultiStepLR go together")
+        return self
+
+
+class TrainSettings(Checked):
+    total_iter: PositiveInt
+    """Steps in the run."""
+    warmup_iter: int = Field(-1, ge=-1)
+    """Steps over which the rate rises to `lr`, before the schedule starts. -1 is none."""
+    optim_g: OptimizerSettings = OptimizerSettings()
+    scheduler: ScheduleSettings = ScheduleSettings()
+    pixel_opt: dict[str, Any] = Field({"type": "MultiScaleFrequencyLoss"})
+    """A registered loss and its arguments.
+    Ours takes `loss_weight` (1) and `frequency_weight` (0.1); any other sees only the full-size output."""
+    clip_grad_norm: PositiveFloat | None = None
+    """The largest total norm of the gradient."""
+    ema_decay: Fraction = 0
+    """Above 0, an average of the weights and BatchNorm's statistics is kept, validated and saved as `params_ema`."""
+    precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
+    """`auto` is `fp16` with loss scaling on a GPU, and `fp32` on the CPU. Scores are always float32."""
+    cuda_graph: Literal["auto"] | bool = "auto"
+    """Replay the step as a CUDA graph. `auto` does so for CasDyFNet with our loss, on the fast GPU path."""
+    micro_batches: PositiveInt = 1
+    """Gradient accumulation: each batch goes through in this many equal parts."""
+    recompute: bool = False
+    """Compute each block again in the backward pass: far less memory, for the same gradient and a slower step."""
+    compile: bool = False
+    """Run the network through `torch.compile`. The first step then takes minutes."""
+    sync_batch_norm: Literal["auto"] | bool = "auto"
+    """Share BatchNorm's statistics among the processes. `auto` does so below 8 images a process."""
+    max_skipped_steps: PositiveInt = 50
+    """The run stops after this many steps in a row with a non-finite loss or gradient."""
+
+    @property
+    def losses(self) -> dict[str, dict[str, Any]]:
+        """The loss terms, by their keys."""
+        return {"pixel_opt": self.pixel_opt}
+
+    @model_validator(mode="after")
+    def _warm_up_ends(self) -> Self:
+        if self.warmup_iter >= self.total_iter:
+            raise ValueError("warmup_iter must be below total_iter")
+        return self
+
+
+class PathSettings(Checked):
+    pretrain_network_g: str | None = None
+    """Weights to start from or to test: ours, stock BasicSR's or the authors'."""
+    param_key_g: str | None = None
+    """Which weights in that file. Without it, `params_ema` if there is one."""
+    strict_load_g: bool = True
+    """`false` loads the tensors that fit, and logs the rest."""
+    resume_state: str | None = None
+    """A `.state` file to continue from. `--auto_resume` prefers the run's own newest."""
+    experiments_root: str = "experiments"
+    """Where a training run's folder goes."""
+    results_root: str = "results"
+    """Where a test's folder goes."""
+
+
+class WandbSettings(Checked):
+    project: str | None = None
+    """Mirror the TensorBoard curves to this Weights & Biases project, as BasicSR does."""
+    resume_id: str | None = None
+
+
+class LoggerSettings(Checked):
+    print_freq: PositiveInt = 100
+    """Steps between log lines."""
+    save_checkpoint_freq: PositiveInt = 5000
+    """Steps between checkpoints."""
+    keep_checkpoints: int | None = Field(default=None, ge=2)
+    """Keep only this many numbered checkpoints. Without it, nothing is deleted."""
+    use_tb_logger: bool = True
+    """Write TensorBoard curves under `tb_logger/`."""
+    wandb: WandbSettings | None = None

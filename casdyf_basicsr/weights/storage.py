@@ -1,0 +1,64 @@
+"""Reading and writing PyTorch files: atomically, with checksums tested, and without running code from them."""
+
+import io
+import json
+import pickle
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+
+from ..utils.errors import CasdyfError
+from ..utils.files import write_atomically
+
+FORMAT_VERSION = 1
+
+
+class DamagedFileError(CasdyfError):
+    """A file that is missing, cut off or corrupt, where an older one might serve."""
+
+
+def write_tensors(content: dict[str, Any], path: Path) -> None:
+    # Through memory, since torch.save reports a full disk as an internal error.
+    file = io.BytesIO()
+    torch.save(content, file)
+    write_atomically(path, file.getbuffer())
+
+
+def read_tensors(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise DamagedFileError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
+    try:
+        content = _read_safetensors(path) if path.suffix == ".safetensors" else _read_torch(path)
+    except PermissionError as error:
+        raise CasdyfError(f"Cannot read {path}: {error.strerror}.") from error
+    except pickle.UnpicklingError as error:
+        raise DamagedFileError(
+            f"{path} is not a checkpoint of tensors and plain values alone. Nothing in it was run."
+        ) from error
+    except Exception as error:  # the readers raise all kinds on bad bytes
+        raise DamagedFileError(f"{path} is cut off, damaged or not a checkpoint.") from error
+    if not isinstance(content, dict):
+        raise DamagedFileError(f"{path} holds a {type(content).__name__}, not a checkpoint.")
+    if content.get("format_version", FORMAT_VERSION) not in range(1, FORMAT_VERSION + 1):
+        raise CasdyfError(f"{path} has format version {content['format_version']}: upgrade casdyf-basicsr to read it.")
+    return content
+
+
+def _read_torch(path: Path) -> Any:
+    if zipfile.is_zipfile(path):  # torch.load ignores the checksums
+        with zipfile.ZipFile(path) as archive:
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(damaged)
+    with warnings.catch_warnings(action="ignore"):
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def _read_safetensors(path: Path) -> dict[str, Any]:
+    with safe_open(path, "pt") as file:
+        metadata = file.metadata() or {}
+        described = {key: json.loads(metadata[key]) for key in ("network", "format_version") if key in metadata}
+        return {"params": {name: file.get_tensor(name) for name in file.keys()}, **described}  # noqa: SIM118

@@ -1,0 +1,44 @@
+"""Running the cases and laying out the results."""
+
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from ...utils.progress import track
+from ..costs import hardware, in_own_process
+from .cases import AUTOCAST, BASELINE, FAST_GPU, OURS, Case, time_cases
+from .loader import time_loader
+
+_GPU_CASES = ["train:8x256x256", "train:2x600x800", "infer:460x620", "infer:1080x1920", "infer:1200x1600", "loader"]
+_CPU_CASES = ["train:2x256x256", "infer:460x620", "loader"]  # the baseline needs 29 GiB for the paper's batch
+HEADER = ["Case", "Path", "Median ms", "Speed-up", "Peak GiB", "First calls s"]
+
+
+def benchmark(names: list[str], device: torch.device, width: int, repeats: int | None) -> dict[str, Any]:
+    on_gpu = device.type == "cuda"
+    names, repeats = names or (_GPU_CASES if on_gpu else _CPU_CASES), repeats or (20 if on_gpu else 3)
+    cases = {name: Case.parse(name) for name in names if name != "loader"}
+    contenders = [BASELINE, AUTOCAST, OURS, FAST_GPU] if on_gpu else [BASELINE, OURS]
+    # A process's own peak can't be reset, so on the CPU each case has a process.
+    groups = [list(cases)] if on_gpu and cases else [[name] for name in cases]
+    timings: dict[str, dict[str, Any]] = {name: {} for name in cases}
+    for group, contender in track([(group, contender) for group in groups for contender in contenders], "Timing"):
+        measured = in_own_process(time_cases, contender, [cases[name] for name in group], device, width, repeats)
+        for name, timing in zip(group, measured, strict=True):
+            timings[name][contender] = timing and asdict(timing)
+    loader = time_loader() if "loader" in names else {}
+    return {"hardware": hardware(device), "width": width, "repeats": repeats, "cases": timings, "loader_ms": loader}
+
+
+def table(results: dict[str, Any]) -> list[list[str]]:
+    rows = []
+    for name, timings in results["cases"].items():
+        for contender, timing in timings.items():
+            if timing is None:
+                rows.append([name, contender, "out of memory", "", "", ""])
+                continue
+            ratio = f"{timings[BASELINE]['milliseconds'] / timing['milliseconds']:.2f}×" if timings[BASELINE] else ""
+            figures = f"{timing['peak_gib']:.2f}", f"{timing['first_calls_seconds']:.1f}"
+            rows.append([name, contender, f"{timing['milliseconds']:.1f}", ratio, *figures])
+    return rows + [["loader", path, f"{ms:.1f}", "", "", ""] for path, ms in results["loader_ms"].items()]

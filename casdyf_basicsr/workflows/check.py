@@ -1,0 +1,141 @@
+"""`casdyf check`: what would spoil a run, found before any GPU time is spent."""
+
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..config import check_options, read_options
+from ..config.schema import DATASET_SETTINGS
+from ..data import PairedHazeDataset, SyntheticHazeDataset
+from ..data.pairing import trim_border
+from ..images import shrink, to_array, to_tensor
+from ..utils.errors import CasdyfError
+from ..utils.files import write_atomically
+from ..utils.progress import track
+from ..utils.registries import lookup
+from ..utils.tables import write_text
+from . import figures
+from .costs import usable_cores
+
+Dataset = PairedHazeDataset | SyntheticHazeDataset
+_THUMBNAIL = (32, 32)
+_PRINTED_PROBLEMS = 20
+_SHEET_PAIRS = 6
+
+
+@dataclass
+class Findings:
+    sizes: Counter[str] = field(default_factory=Counter)
+    problems: list[str] = field(default_factory=list)
+    thumbnails: dict[str, Tensor] = field(default_factory=dict)
+    """Of the clear images, by path."""
+
+
+def audit_options(path: Path, overrides: list[str], out: Path | None) -> bool:
+    """Prints the report, and returns whether all is well."""
+    options = read_options(path, overrides)
+    options = check_options(options, is_train="train" in options)
+    out = out or Path("results", f"check_{options['name']}")
+    problems: list[str] = []
+    thumbnails: dict[str, dict[str, Tensor]] = {}
+    for key, section in options["datasets"].items():
+        if section["type"] not in DATASET_SETTINGS:
+            print(f"{key}: not checked, since {section['type']} is not one of our data sets.")
+            continue
+        try:
+            dataset = lookup("DATASET", section["type"], key)(section | {"phase": "val", "keep_decoded": False})
+        except CasdyfError as error:
+            problems.append(f"datasets.{key}: {error}")
+            continue
+        findings = _read_all(dataset, key)
+        sizes = ", ".join(f"{count} of {size}" for size, count in findings.sizes.most_common(4))
+        others = f", and {len(findings.sizes) - 4} other sizes" * (len(findings.sizes) > 4)
+        print(f"{key}: {len(dataset)} hazy images, {len(findings.thumbnails)} clear ones. Sizes: {sizes}{others}.")
+        problems += findings.problems
+        thumbnails[key] = findings.thumbnails
+        write_atomically(out / f"{key}.png", _contact_sheet(dataset))
+
+    training = thumbnails.pop("train", {})
+    for held_out in thumbnails.values():
+        problems += [f"{test} is also in the training data, as {train}." for test, train in _twins(held_out, training)]
+    write_text(out / "problems.txt", "".join(f"{problem}\n" for problem in problems))
+    for problem in problems[:_PRINTED_PROBLEMS]:
+        print(f"Problem: {problem}".encode(errors="replace").decode())
+    print(f"Problems: {len(problems)}. The full list and the contact sheets are in {out}.")
+    return not problems
+
+
+def _read_all(dataset: Dataset, key: str) -> Findings:
+    scenes: dict[str, list[int]] = defaultdict(list)
+    if isinstance(dataset, PairedHazeDataset):
+        for index, (_, clear) in enumerate(dataset.pairs):
+            scenes[clear].append(index)
+    else:
+        scenes |= {name: [number * dataset.settings.hazes_per_image] for number, name in enumerate(dataset.names)}
+    total = Findings()
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        results = pool.map(lambda name: _read_scene(dataset, name, scenes[name]), scenes)
+        for findings in track(results, f"Reading {key}", len(scenes)):
+            total.sizes.update(findings.sizes)
+            total.problems += findings.problems
+            total.thumbnails |= findings.thumbnails
+    return total
+
+
+def _read_scene(dataset: Dataset, clear_name: str, indices: list[int]) -> Findings:
+    findings, clear, clear_path = Findings(), None, ""
+    if dataset.clear is not None:
+        try:
+            clear, clear_path = dataset.clear.rgb(clear_name), dataset.clear.path(clear_name)
+            thumbnail = to_tensor(cv2.resize(clear, _THUMBNAIL, interpolation=cv2.INTER_AREA))
+            findings.thumbnails[clear_path] = thumbnail.flatten()
+        except CasdyfError as error:
+            findings.problems.append(str(error))
+    for index in indices:
+        try:
+            if isinstance(dataset, SyntheticHazeDataset):
+                if clear is not None:
+                    findings.sizes["{2}×{1}".format(*dataset[index]["lq"].shape)] += 1
+                continue
+            name = dataset.pairs[index][0]
+            hazy, path = dataset.hazy.rgb(name), dataset.hazy.path(name)
+            findings.sizes["{1}×{0}".format(*hazy.shape)] += 1
+            if clear is not None and np.array_equal(hazy, trim_border(clear, hazy, clear_path, path)):
+                findings.problems.append(f"{path} is identical to its clear image, {clear_path}.")
+        except CasdyfError as error:
+            findings.problems.append(str(error))
+    return findings
+
+
+def _twins(held_out: dict[str, Tensor], training: dict[str, Tensor]) -> list[tuple[str, str]]:
+    """Thumbnails survive renaming, resizing and saving as JPEG. Twins differ by under a tenth of their contrast."""
+    if not training:
+        return []
+    paths, known = list(training), torch.stack(list(training.values()))
+    lengths = known.square().sum(1)
+    twins = []
+    for path, thumbnail in held_out.items():
+        nearest = int((lengths - 2 * (known @ thumbnail)).argmin())
+        contrast = thumbnail.view(3, -1).var(1).mean().sqrt()
+        if (known[nearest] - thumbnail).square().mean().sqrt() <= 0.1 * contrast + 0.5 / 255:
+            twins.append((path, paths[nearest]))
+    return twins
+
+
+def _contact_sheet(dataset: Dataset) -> bytes:
+    indices = np.unique(np.linspace(0, len(dataset) - 1, _SHEET_PAIRS).round().astype(int))
+    figure, axes = figures.grid(2, len(indices), (2.6, 2.2))
+    for column, index in enumerate(indices):
+        try:
+            item = dataset[index]
+        except CasdyfError:
+            continue  # it is among the problems
+        for row, side in enumerate(side for side in ("lq", "gt") if side in item):
+            figures.show(axes[row, column], shrink(to_array(item[side]), 400), Path(item[f"{side}_path"]).name)
+    return figures.as_png(figure)

@@ -1,0 +1,194 @@
+"""`casdyf dehaze` on files as people bring them, each against the result for its clean twin."""
+
+import io
+import struct
+import zlib
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import tifffile
+import torch
+from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
+from support import casdyf, cut_off, save, scene, tiny_checkpoint
+
+from casdyf_basicsr import dehaze, load_network
+from casdyf_basicsr.images import read_photo
+from casdyf_basicsr.utils.errors import CasdyfError
+
+RGB = scene(0, 13, 21)
+DEEP = RGB.astype(np.uint16) * 256 + scene(1, 13, 21)
+ALPHA = scene(2, 13, 21)[..., :1]
+PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+TAKEN = "2020:02:02 02:02:02"
+
+
+@pytest.fixture(scope="module")
+def weights(tmp_path_factory):
+    torch.manual_seed(0)
+    return tiny_checkpoint(tmp_path_factory.mktemp("weights") / "tiny.pth")
+
+
+@pytest.fixture(scope="module")
+def twin(weights):
+    network = load_network(weights)
+    return lambda pixels: dehaze(network, np.asarray(pixels))
+
+
+@pytest.fixture
+def run(weights):
+    return lambda *arguments: casdyf("dehaze", "-w", weights, "-o", "out", "--device", "cpu", *arguments)
+
+
+def exif(orientation=1):
+    tags = Image.Exif()
+    tags[ExifTags.Base.Orientation], tags[ExifTags.Base.Make] = orientation, "Pinhole"
+    tags[ExifTags.IFD.Exif] = {ExifTags.Base.DateTimeOriginal: TAKEN}
+    return tags.tobytes()
+
+
+def pixels_of(path):
+    with Image.open(path) as image:
+        return np.asarray(ImageOps.exif_transpose(image))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+def test_results_are_upright_and_keep_profile_and_exif(suffix, orientation, run, twin):
+    source = save(f"a.{suffix}", RGB, exif=exif(orientation), icc_profile=PROFILE)
+    assert run(source).exit_code == 0
+    expected = twin(pixels_of(source))
+    if suffix == "jpg":
+        expected = pixels_of(save("twin.jpg", expected, quality=95, subsampling=0))
+    with Image.open(f"out/a.{suffix}") as result:
+        assert result.size == ((13, 21) if orientation > 4 else (21, 13))
+        assert result.info["icc_profile"] == PROFILE
+        assert result.getexif().get(ExifTags.Base.Orientation, 1) == 1
+        assert result.getexif()[ExifTags.Base.Make] == "Pinhole"
+        assert result.getexif().get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] == TAKEN
+        np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_sixteen_bits_with_alpha_orientation_and_profile(suffix, orientation, run, twin):
+    stored = np.dstack([DEEP, ALPHA * np.uint16(255)])
+    if suffix == "tif":
+        tags = [(274, "H", 1, orientation, True), (271, "s", 0, "Pinhole", True)]
+        tifffile.imwrite("a.tif", stored, extrasamples=["unassalpha"], iccprofile=PROFILE, extratags=tags)
+    else:
+        encoded, chunks = cv2.imencode(".png", stored[..., [2, 1, 0, 3]])[1].tobytes(), io.BytesIO()
+        PngImagePlugin.putchunk(chunks, b"eXIf", exif(orientation)[6:])
+        PngImagePlugin.putchunk(chunks, b"iCCP", b"p\0\0" + zlib.compress(PROFILE))
+        Path("a.png").write_bytes(encoded[:33] + chunks.getvalue() + encoded[33:])
+    planes = [save(f"{n}.png", stored[..., n], exif=exif(orientation)) for n in range(4)]
+    upright = np.dstack([pixels_of(plane) for plane in planes])
+
+    assert run(f"a.{suffix}").exit_code == 0
+    result = tifffile.imread("out/a.tif") if suffix == "tif" else cv2.imread("out/a.png", -1)[..., [2, 1, 0, 3]]
+    assert result.dtype == np.uint16
+    np.testing.assert_array_equal(result, np.dstack([twin(upright[..., :3]), upright[..., 3]]))
+    with Image.open(f"out/a.{suffix}") as image:
+        assert (image.info["icc_profile"], image.getexif()[ExifTags.Base.Make]) == (PROFILE, "Pinhole")
+
+
+def grey(twin, plane):
+    return cv2.cvtColor(twin(np.dstack([plane] * 3)), cv2.COLOR_RGB2GRAY)
+
+
+PALETTE = Image.fromarray(RGB).quantize(16)
+KINDS = {
+    "rgba.png": (np.dstack([RGB, ALPHA]), {}, lambda twin: np.dstack([twin(RGB), ALPHA])),
+    "rgba.webp": (
+        np.dstack([RGB, ALPHA]),
+        {"lossless": True, "exact": True},
+        lambda twin: np.dstack([twin(RGB), ALPHA]),
+    ),
+    "grey.png": (RGB[..., 0], {}, lambda twin: grey(twin, RGB[..., 0])),
+    "grey alpha.png": (np.dstack([RGB[..., 0], ALPHA]), {}, lambda twin: np.dstack([grey(twin, RGB[..., 0]), ALPHA])),
+    "grey16.png": (DEEP[..., 0], {}, lambda twin: grey(twin, DEEP[..., 0])),
+    "grey16.tif": (DEEP[..., 0], {}, lambda twin: grey(twin, DEEP[..., 0])),
+    "palette.png": (PALETTE, {}, lambda twin: twin(PALETTE.convert("RGB"))),
+    "palette alpha.png": (
+        PALETTE,
+        {"transparency": 3},
+        lambda twin: np.dstack([twin(PALETTE.convert("RGB")), np.where(np.asarray(PALETTE) == 3, 0, 255)]),
+    ),
+    "lzw.TIFF": (RGB, {"compression": "tiff_lzw"}, lambda twin: twin(RGB)),
+    "cmyk.tif": (Image.fromarray(RGB).convert("CMYK"), {}, lambda twin: twin(RGB)),
+    "a bmp.png": (RGB, {"format": "BMP"}, lambda twin: twin(RGB)),
+    "an rgba png.jpg": (np.dstack([RGB, ALPHA]), {"format": "PNG"}, lambda twin: np.dstack([twin(RGB), ALPHA])),
+    "[red] 雾 туман (1).bmp": (RGB, {}, lambda twin: twin(RGB)),
+    "dot.png": (RGB[:1, :1], {}, lambda twin: twin(RGB[:1, :1])),
+}
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_kinds_of_file(name, run, twin):
+    pixels, settings, expected = KINDS[name]
+    assert run(save(name, pixels, **settings)).exit_code == 0
+    np.testing.assert_array_equal(pixels_of(Path("out", name)), expected(twin))
+
+
+def written():
+    return {path.relative_to("out").as_posix() for path in Path("out").rglob("*") if path.is_file()}
+
+
+def test_folders_are_mirrored_and_names_never_collide(run):
+    for name in ("in/a.jpg", "in/a.png", "in/sub/a.jpg", "other/a.jpg"):
+        save(name, RGB)
+    for stray in ("Thumbs.db", ".DS_Store", "._a.jpg"):
+        Path("in", stray).write_text("x")
+    assert run("in").exit_code == 0
+    assert written() == {"a.jpg", "a.png", "sub/a.jpg"}
+    assert run("in", "--png", "--before-after", "-o", "out/p").exit_code == 0
+    assert {"p/a.jpg.png", "p/a.png", "p/sub/a.png", "p/before_after/a.jpg.png"} < written()
+    assert read_photo(Path("out/p/before_after/a.png")).colour.shape == (13, 46, 3)
+    assert run("in/a.jpg", "other", "-o", "out/two").exit_code == 0
+    assert {"two/in/a.jpg", "two/other/a.jpg"} < written()
+
+
+def test_inputs_are_never_overwritten_and_results_only_on_request(run):
+    original = save("in/a.png", RGB).read_bytes()
+    Path("link").symlink_to("in")
+    for out in ("in", "link"):
+        with pytest.raises(CasdyfError, match="never overwritten"):
+            run("in", "-o", out, "--overwrite")
+    save("out/a.png", RGB)
+    refused = run("in")
+    assert (refused.exit_code, "--overwrite" in refused.stderr) == (1, True)
+    assert Path("out/a.png").read_bytes() == original
+    assert run("in", "--overwrite").exit_code == 0
+    assert Path("in/a.png").read_bytes() == original != Path("out/a.png").read_bytes()
+
+
+def test_bad_files_are_reported_and_the_rest_go_on(run):
+    for suffix in ("jpg", "png", "webp", "tif", "bmp"):
+        cut_off(save(f"in/cut.{suffix}", scene(0, 200, 200)))
+    save("in/pages.tif", RGB, save_all=True, append_images=[Image.fromarray(RGB)])
+    Path("in/empty.png").touch()
+    Path("in/phone.heic").write_text("x")
+    header = io.BytesIO(save("in/huge.png", RGB).read_bytes())
+    header.seek(8)
+    PngImagePlugin.putchunk(header, b"IHDR", struct.pack(">IIBBBBB", 20_000, 13_000, 8, 2, 0, 0, 0))
+    Path("in/huge.png").write_bytes(header.getvalue())
+    bad = [path.name for path in Path("in").iterdir()]
+    save("in/z.png", RGB)
+
+    result = run("in", "absent.png")
+    assert (result.exit_code, written()) == (1, {"z.png"})
+    assert all(name in result.stderr for name in [*bad, "absent.png"])
+    assert "huge.png is larger than the limit of 250 megapixels" in result.stderr
+
+
+def test_without_weights_it_says_where_to_get_some():
+    with pytest.raises(CasdyfError, match=r"github\.com/dauing/CasDyF-Net.*casdyf train"):
+        casdyf("dehaze", "a.png")
+
+
+def test_exif_keeps_its_accents_and_broken_exif_spoils_nothing(run, twin):
+    accented = exif(6).replace(b"Pinhole", "© Zoë".encode())
+    assert run(save("a.jpg", RGB, exif=accented), save("b.png", RGB, exif=b"Exif\0\0rubbish")).exit_code == 0
+    assert "© Zoë".encode() in Path("out/a.jpg").read_bytes()
+    np.testing.assert_array_equal(pixels_of("out/b.png"), twin(RGB))

@@ -1,0 +1,127 @@
+"""The step against a textbook one, and its guards. With a GPU, they also run in float16 inside CUDA graphs."""
+
+import copy
+
+import pytest
+import torch
+from support import gpu
+from torch import nn
+
+from casdyf_basicsr.archs import CasDyFNet
+from casdyf_basicsr.losses import MultiScaleFrequencyLoss, Objective
+from casdyf_basicsr.models.settings import TrainSettings
+from casdyf_basicsr.models.train_step import TrainStep
+
+devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=gpu)])
+
+
+def small_network():
+    return nn.Sequential(nn.Conv2d(3, 8, 3, padding=1, bias=False), nn.BatchNorm2d(8), nn.GELU(), nn.Conv2d(8, 3, 1))
+
+
+def make_step(network, device="cpu", **settings):
+    settings = TrainSettings(total_iter=100, ema_decay=0.5, cuda_graph=True, **settings)
+    ema = copy.deepcopy(network.to(device)).requires_grad_(False)
+    step = TrainStep(network, ema, Objective(MultiScaleFrequencyLoss()), settings)
+    step.update.rate.fill_(1e-3)
+    return step, ema
+
+
+def take(step, hazy=None, clear=None):
+    step.feed(*(torch.rand(4, 3, 16, 16) if x is None else x for x in (hazy, clear)))
+    step.run()
+
+
+def snapshot(*modules):
+    return [x.clone() for module in modules for x in module.state_dict().values()]
+
+
+def same(first, second):
+    return all(torch.equal(a, b) for a, b in zip(first, second, strict=True))
+
+
+@devices
+@pytest.mark.parametrize("parts", [1, 2])
+def test_matches_adam_with_clipping_accumulation_and_a_changing_rate(device, parts):
+    network = small_network().to(device)
+    twin, average = copy.deepcopy(network), copy.deepcopy(network.state_dict())
+    step, ema = make_step(network, device, clip_grad_norm=0.001, precision="fp32", micro_batches=parts)
+    optimizer = torch.optim.Adam(twin.parameters())
+    for rate in (1e-3, 3e-3, 1e-4, 0, 2e-3):
+        hazy, clear = torch.rand(2, 4, 3, 16, 16, device=device)
+        step.update.rate.fill_(rate)
+        take(step, hazy, clear)
+
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.zero_grad()
+        for x, y in zip(hazy.chunk(parts), clear.chunk(parts), strict=True):
+            (MultiScaleFrequencyLoss()(twin(x), y) / parts).backward()
+        norm = nn.utils.clip_grad_norm_(twin.parameters(), 0.001)
+        optimizer.step()
+        average = {name: (average[name] + x) / 2 for name, x in twin.state_dict().items() if x.is_floating_point()}
+
+        assert step.update.grad_norm.item() == pytest.approx(norm.item(), rel=1e-3)
+        torch.testing.assert_close(network.state_dict(), twin.state_dict(), atol=2e-5, rtol=1e-4)
+    torch.testing.assert_close({name: ema.state_dict()[name] for name in average}, average, atol=2e-5, rtol=1e-4)
+
+
+@devices
+@pytest.mark.parametrize("spoilt", ["hazy", "clear"])
+def test_a_nan_batch_reaches_nothing(device, spoilt):
+    network = CasDyFNet(width=8, num_rmb=1)
+    step, ema = make_step(network, device)
+    for _ in range(3):
+        take(step)
+    before, moments = snapshot(network, ema), copy.deepcopy(step.update.state_dict())
+
+    take(step, **{spoilt: torch.full((4, 3, 16, 16), torch.nan)})
+    assert same(snapshot(network, ema), before)
+    torch.testing.assert_close(step.update.state_dict()["optimizer"], moments["optimizer"], atol=0, rtol=0)
+    assert step.update.skipped.item() == moments["skipped"] + 1
+    assert step.update.loss_scale.item() == moments["loss_scale"]
+
+    for _ in range(12):  # float16 may have to halve its scale first
+        take(step)
+    assert step.update.skipped_in_a_row.item() == 0
+    assert all(x.isfinite().all() for x in snapshot(network, ema))
+    assert not same(snapshot(network, ema), before)
+
+
+@devices
+def test_loss_scale_halves_on_overflow_grows_back_and_is_saved(device):
+    network = small_network()
+    step, _ = make_step(network, device, precision="fp16")
+    step.update.loss_scale.fill_(2.0**24)
+    before = snapshot(network)
+    take(step)
+    assert step.update.loss_scale.item() == 2.0**23
+    assert same(snapshot(network), before)
+
+    step.update.loss_scale.fill_(4)
+    step.update.good_steps.fill_(1998)
+    for _ in range(3):
+        take(step)
+    resumed, _ = make_step(network, device, precision="fp16")
+    resumed.update.load_state_dict(step.update.state_dict())
+    assert (resumed.update.loss_scale.item(), resumed.update.good_steps.item()) == (8, 1)
+    resumed.update.rate.fill_(0)
+    before = [x.clone() for x in network.parameters()]
+    for _ in range(3):
+        take(resumed)
+    assert same(list(network.parameters()), before)
+
+
+@gpu
+def test_casdyf_net_in_a_graph_follows_the_rate_and_updates_its_statistics():
+    network = CasDyFNet(width=8, num_rmb=1)
+    step, _ = make_step(network, "cuda")
+    step.update.loss_scale.fill_(1)
+    for _ in range(3):
+        take(step)
+    for rate in (0, 1e-3):
+        weights, buffers = [x.clone() for x in network.parameters()], [x.clone() for x in network.buffers()]
+        step.update.rate.fill_(rate)
+        take(step)
+        assert same(list(network.parameters()), weights) == (rate == 0)
+        changed = [not torch.equal(a, b) for a, b in zip(network.buffers(), buffers, strict=True)]
+        assert changed == ["picks" not in name for name, _ in network.named_buffers()]
