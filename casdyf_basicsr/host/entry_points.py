@@ -8,6 +8,7 @@ from basicsr.test import test_pipeline
 from basicsr.train import train_pipeline
 
 from ..runs import lock
+from .launch import note_failure
 
 
 def run_pipeline(arguments: Sequence[str], is_train: bool) -> None:
@@ -16,6 +17,9 @@ def run_pipeline(arguments: Sequence[str], is_train: bool) -> None:
     sys.argv = [f"casdyf {'train' if is_train else 'test'}", *arguments]
     try:
         (train_pipeline if is_train else test_pipeline)(str(Path.cwd()))
+    except (Exception, KeyboardInterrupt):
+        note_failure()
+        raise
     finally:
         sys.argv = own_arguments
         lock.release()

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 import time
 from typing import Any
 
@@ -9,21 +10,33 @@ import torch
 from basicsr.utils.dist_util import init_dist
 from torch import distributed
 
+from ..utils.devices import gpu_fault
 from ..utils.errors import CasdyfError
+
+_failed = False
 
 
 def gpus_per_process(num_gpu: int | str, launcher: str) -> int:
     """Without a launcher, BasicSR would enlarge the batch for several GPUs but count steps for one, and stop early."""
     if launcher == "none" and "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE") != "1":
         raise CasdyfError("Under torchrun, add --launcher pytorch, or the processes would overwrite each other's run.")
-    if num_gpu == "auto":
-        return int(torch.cuda.is_available())
-    if launcher == "none" and int(num_gpu) > 1:
+    if num_gpu != "auto" and launcher == "none" and int(num_gpu) > 1:
         remedy = f"torchrun --nproc_per_node={num_gpu} -m basicsr.train -opt FILE --launcher pytorch"
         raise CasdyfError(f"num_gpu: {num_gpu} needs a launcher. Run `{remedy}`, or set num_gpu: auto.")
+    if num_gpu and (fault := gpu_fault(_own_gpu(launcher))):
+        raise CasdyfError(f"{fault} To use the CPU instead, set num_gpu: 0.")
+    if num_gpu == "auto":
+        return int(torch.cuda.is_available())
     if num_gpu and not torch.cuda.is_available():
         raise CasdyfError(f"num_gpu: {num_gpu}, but PyTorch finds no GPU. Set num_gpu: auto to use the CPU.")
     return min(int(num_gpu), 1)
+
+
+def _own_gpu(launcher: str) -> int:
+    if launcher == "none":
+        return 0
+    process = os.environ.get("SLURM_PROCID" if launcher == "slurm" else "LOCAL_RANK", 0)
+    return int(process) % max(torch.cuda.device_count(), 1)
 
 
 def join_processes(launcher: str, on_gpu: bool, dist_params: dict[str, Any]) -> None:
@@ -43,7 +56,15 @@ def join_processes(launcher: str, on_gpu: bool, dist_params: dict[str, Any]) -> 
     atexit.register(_leave_processes)
 
 
+def note_failure() -> None:
+    """For a caller that catches this process's error, so that Python will not have recorded it at exit."""
+    global _failed
+    _failed = True
+
+
 def _leave_processes() -> None:
     # Gloo's threads need the GIL to drop their last tensors, and PyTorch 2.6 holds it while it waits for them to end.
     time.sleep(0.5)
-    distributed.destroy_process_group()
+    # Under NCCL, leaving is a collective call. After an error of our own the others never make it, and the job hangs.
+    if not (_failed or hasattr(sys, "last_value")) and distributed.is_initialized():
+        distributed.destroy_process_group()

@@ -1,11 +1,49 @@
 """The error that users can act on."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import TracebackType
 
 
 class CasdyfError(Exception):
     """Bad input or a failed run. The message names the file or key, and is printed alone."""
+
+
+class FaultsError(CasdyfError):
+    """Several mistakes, reported together so that one round of edits mends them."""
+
+    def __init__(self, faults: list[str], source: str = "") -> None:
+        super().__init__(faults, source)
+        self.faults, self.source = faults, source
+
+    def __str__(self) -> str:
+        text = self.faults[0] if len(self.faults) == 1 else "\n  ".join([f"{len(self.faults)} faults:", *self.faults])
+        return f"{self.source}: {text}" if self.source else text
+
+
+class Faults:
+    """Collects mistakes: each check runs under `with faults.noted():`, and `raise_any` reports them all."""
+
+    def __init__(self) -> None:
+        self.found: list[str] = []
+
+    def add(self, *faults: str) -> None:
+        self.found += [fault for fault in dict.fromkeys(faults) if fault not in self.found]
+
+    @contextmanager
+    def noted(self, at: str = "") -> Iterator[None]:
+        """`at` is put before the message, if that doesn't name its own key."""
+        try:
+            yield
+        except CasdyfError as error:
+            faults = error.faults if isinstance(error, FaultsError) else [str(error)]
+            self.add(*(f"{at}: {fault}" if at else fault for fault in faults))
+
+    def raise_any(self, source: str = "") -> None:
+        """`source` is the file that they are in."""
+        if self.found:
+            raise FaultsError(self.found, source)
 
 
 def one_line(error: BaseException) -> str:

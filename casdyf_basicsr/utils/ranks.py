@@ -1,5 +1,6 @@
 """What the processes of a run say to each other. With one process, each call is trivial."""
 
+import os
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -15,6 +16,11 @@ def rank() -> int:
 
 def world_size() -> int:
     return distributed.get_world_size() if _launched() else 1
+
+
+def announced_world_size() -> int:
+    """How many processes torchrun or srun has started. It is known before they are joined."""
+    return int(os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_TASKS") or 1)
 
 
 def gather(value: Value) -> list[Value]:
@@ -33,6 +39,11 @@ def anywhere(condition: bool) -> bool:
     count = torch.tensor(int(condition))
     distributed.all_reduce(count)
     return bool(count)
+
+
+def sum_(tensor: Tensor) -> None:
+    if _launched():
+        distributed.all_reduce(tensor)
 
 
 def average_(tensor: Tensor) -> None:

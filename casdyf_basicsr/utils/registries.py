@@ -1,23 +1,32 @@
 """Looking names up in BasicSR's registries."""
 
+import sys
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any, Literal
 
 from .checked import unknown
-from .errors import CasdyfError
+from .errors import CasdyfError, one_line
 
 Kind = Literal["ARCH", "LOSS", "DATASET", "METRIC", "MODEL"]
 
 
 def lookup(kind: Kind, name: object, at: str) -> Any:
-    from basicsr.utils import registry  # slow, and CasDyF-Net alone doesn't need it
+    try:
+        import_module("basicsr.utils.registry")  # slow, and our own networks alone don't need it
+    except ImportError as error:
+        raise CasdyfError(f"{at}: {name!r} needs BasicSR's registries: {one_line(error)}") from error
+    members = registered(kind)
+    if not isinstance(name, str) or name not in members:
+        raise CasdyfError(f"{at}: {unknown('type', name, members)} (your own classes need custom_imports)")
+    return members[name]
 
-    registered = dict(iter(getattr(registry, f"{kind}_REGISTRY")))
+
+def registered(kind: Kind) -> dict[str, Any]:
+    """What has been registered so far, by name. It doesn't import BasicSR, and is empty until something has."""
+    members = dict(iter(getattr(sys.modules.get("basicsr.utils.registry"), f"{kind}_REGISTRY", ())))
     # BasicSR adds the suffix to names that its own plugins register too.
-    registered = {key.removesuffix("_basicsr"): value for key, value in registered.items()} | registered
-    if not isinstance(name, str) or name not in registered:
-        raise CasdyfError(f"{at}: {unknown('type', name, registered)} (your own classes need custom_imports)")
-    return registered[name]
+    return {name.removesuffix("_basicsr"): member for name, member in members.items()} | members
 
 
 def arguments_of(section: Mapping[str, Any]) -> dict[str, Any]:
