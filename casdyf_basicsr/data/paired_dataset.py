@@ -8,8 +8,9 @@ from torch.utils.data import Dataset
 from ..images import png_names, to_tensor
 from ..utils.checked import check
 from .crops import augment
+from .paired_settings import PairedSettings
 from .pairing import choose, pair, trim_border
-from .settings import Item, PairedSettings
+from .settings import Item
 from .sources import open_source
 
 

@@ -1,8 +1,18 @@
-"""Losses."""
+"""Losses. docs/losses.md describes how terms are combined."""
 
+from .contrastive_loss import ContrastiveLoss
 from .frequency_loss import MultiScaleFrequencyLoss
 from .objective import Objective, build_objective
+from .settings import LossSettings, loss_faults
 
-LOSSES = (MultiScaleFrequencyLoss,)
+LOSSES = (MultiScaleFrequencyLoss, ContrastiveLoss)
 
-__all__ = ["LOSSES", "MultiScaleFrequencyLoss", "Objective", "build_objective"]
+__all__ = [
+    "LOSSES",
+    "ContrastiveLoss",
+    "LossSettings",
+    "MultiScaleFrequencyLoss",
+    "Objective",
+    "build_objective",
+    "loss_faults",
+]

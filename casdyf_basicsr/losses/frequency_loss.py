@@ -4,11 +4,15 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
+
+from .term import at_size_of
 
 
 class MultiScaleFrequencyLoss(nn.Module):
     """L1 on the pixels plus `frequency_weight` × L1 on the spectrum, summed over a network's outputs."""
+
+    all_scales = True
+    graphs = True
 
     def __init__(self, loss_weight: float = 1.0, frequency_weight: float = 0.1) -> None:
         super().__init__()
@@ -20,9 +24,7 @@ class MultiScaleFrequencyLoss(nn.Module):
         return self.loss_weight * torch.stack([self._at_one_scale(output, target) for output in outputs]).sum()
 
     def _at_one_scale(self, output: Tensor, target: Tensor) -> Tensor:
-        if output.shape[2:] != target.shape[2:]:
-            target = F.interpolate(target, output.shape[2:], mode="bilinear", align_corners=False)
-        error = (output - target).to(torch.promote_types(target.dtype, torch.float32))
+        error = (output - at_size_of(output, target)).to(torch.promote_types(target.dtype, torch.float32))
         # The FFT is linear, so one transform of the error serves. Real and imaginary parts count as separate numbers.
         spectrum = torch.view_as_real(torch.fft.fft2(error))
         return error.abs().mean() + self.frequency_weight * spectrum.abs().mean()

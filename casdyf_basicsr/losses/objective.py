@@ -1,29 +1,56 @@
 """What a run minimises: the sum of its loss terms."""
 
+from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
+from urllib.error import URLError
 
+import torch
 from torch import Tensor, nn
 
-from ..utils.registries import arguments_of, lookup
-from .frequency_loss import MultiScaleFrequencyLoss
+from ..utils.errors import CasdyfError, one_line
+from .settings import read_term
+from .term import Term
 
 
 class Objective(nn.Module):
     """Gives the value of each of `names`, the curves in the log. `graphs` says whether a CUDA graph can hold it."""
 
-    def __init__(self, pixel: nn.Module) -> None:
+    def __init__(self, *losses: nn.Module) -> None:
+        """A loss that is not yet a `Term` counts as `pixel_opt`."""
         super().__init__()
-        self.pixel, self.names = pixel, ["l_pix"]
-        self.graphs = type(pixel) is MultiScaleFrequencyLoss
+        terms = [loss if isinstance(loss, Term) else Term(loss) for loss in losses]
+        self.terms = nn.ModuleList(terms)
+        self.names = [name for term in terms for name in term.names]
+        self.graphs = all(term.graphs for term in terms)
+        self.summary = " + ".join(f"{' + '.join(term.names)} ({type(term.loss).__name__})" for term in terms)
+        for name, uses in Counter(self.names).items():
+            if uses > 1:
+                keys = " and ".join(f"train.{term.key}" for term in terms if name in term.names)
+                raise CasdyfError(f"{keys} would share the curve {name}. Rename one.")
 
     def forward(self, outputs: list[Tensor], clear: Tensor, hazy: Tensor) -> list[Tensor]:
         """`outputs` ends with the result."""
-        all_scales = isinstance(self.pixel, MultiScaleFrequencyLoss)
-        return [self.pixel(outputs if all_scales else outputs[-1].float(), clear)]
+        return [value for term in self.terms for value in term(outputs, clear, hazy)]
 
 
 def build_objective(sections: Mapping[str, Mapping[str, Any]]) -> Objective:
-    """`sections` are those of `train` whose key ends in `_opt`."""
-    section = sections["pixel_opt"]
-    return Objective(lookup("LOSS", section.get("type"), "train.pixel_opt")(**arguments_of(section)))
+    """`sections` are those of `train` whose key ends in `_opt`. Building them leaves the seed's stream as it was."""
+    with torch.random.fork_rng(devices=[]):
+        return Objective(*(_build_term(key, section) for key, section in sections.items()))
+
+
+def _build_term(key: str, section: Mapping[str, Any]) -> Term:
+    kind, arguments, settings = read_term(key, section)
+    try:
+        loss = kind(**arguments)
+    except (URLError, ConnectionError, TimeoutError) as error:
+        raise CasdyfError(
+            f"train.{key}: {kind.__name__} could not download its weights: {one_line(error)}. Fetch them on another "
+            f"machine and put them in {Path(torch.hub.get_dir(), 'checkpoints')} (see docs/losses.md)."
+        ) from error
+    except Exception as error:  # BasicSR's losses check their arguments by crashing on them
+        reason = f"{type(error).__name__}: {one_line(error)}"
+        raise CasdyfError(f"train.{key}: {kind.__name__} could not be built from {arguments}: {reason}") from error
+    return Term(loss, key, settings.loss_weight, settings.all_scales)

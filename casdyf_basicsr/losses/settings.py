@@ -1,0 +1,78 @@
+"""The keys of `train` that are loss terms, and their faults."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from torch.nn import Module
+
+from ..utils.checked import Checked, check, check_arguments
+from ..utils.errors import CasdyfError
+from ..utils.registries import arguments_of, lookup
+from .term import Inputs
+
+Section = dict[str, Any]
+
+
+class LossSettings(Checked):
+    pixel_opt: Section | None = Field({"type": "MultiScaleFrequencyLoss"})
+    """A loss term: a registered loss and its arguments. `~` drops it.
+    Every other key that ends in `_opt`, such as `perceptual_opt`, adds a term. See [losses.md](losses.md)."""
+    more_terms: dict[str, Any] = Field({}, exclude=True)
+
+    @property
+    def losses(self) -> dict[str, Section]:
+        """The loss terms, by their keys."""
+        terms = {"pixel_opt": self.pixel_opt, **self.more_terms}
+        return {key: section for key, section in terms.items() if section is not None}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_terms(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        terms = {key: value for key, value in values.items() if str(key).endswith("_opt") and key != "pixel_opt"}
+        return {key: value for key, value in values.items() if key not in terms} | {"more_terms": terms}
+
+    @model_serializer(mode="wrap")
+    def _spread_terms(self, serialize: SerializerFunctionWrapHandler) -> Section:
+        return serialize(self) | self.more_terms
+
+
+class TermSettings(Checked):
+    """Keys that every term takes. They go to the loss itself if it has an argument of that name."""
+
+    loss_weight: float = 1
+    all_scales: bool | None = None
+
+
+def read_term(key: str, section: object) -> tuple[Any, Section, TermSettings]:
+    """A term's class, that class's arguments, and the settings that are left for us to apply."""
+    at = f"train.{key}"
+    if not isinstance(section, Mapping):
+        raise CasdyfError(f"{at}: expected a section such as {{type: L1Loss}}, or ~ for none, not {section!r}")
+    kind, arguments = lookup("LOSS", section.get("type"), at), arguments_of(section)
+    if not hasattr(kind, "forward"):
+        raise CasdyfError(f"{at}: {section['type']} is not an nn.Module")
+    Inputs.of(kind, at)
+    parameters = inspect.signature(kind).parameters
+    theirs = set(parameters)
+    if kind.__init__ is not Module.__init__ and any(p.kind == p.VAR_KEYWORD for p in parameters.values()):
+        theirs.add("loss_weight")
+    ours = {name: arguments.pop(name) for name in TermSettings.model_fields.keys() - theirs if name in arguments}
+    check_arguments(kind, arguments, at)
+    if arguments.get("reduction") == "none":
+        raise CasdyfError(f"{at}.reduction: a term must give one number, so use mean or sum")
+    return kind, arguments, check(TermSettings, ours, at)
+
+
+def loss_faults(sections: Mapping[str, object]) -> list[str]:
+    """What is wrong with `LossSettings.losses`, found without building or downloading anything."""
+    faults = [] if sections else ["train.pixel_opt: a run needs at least one loss term"]
+    for key, section in sections.items():
+        try:
+            read_term(key, section)
+        except CasdyfError as error:
+            faults.append(str(error))
+    return faults
