@@ -28,6 +28,12 @@ class LoaderSettings(Checked):
     """Loader processes for each. The number never changes the result."""
     dataset_enlarge_ratio: PositiveInt = 1
     """Passes over the data that the log calls one epoch."""
+    iters: list[PositiveInt] | None = None
+    """To step the crop or batch during training: the steps in each stage. The last stage goes on to `total_iter`."""
+    gt_sizes: list[Size] | None = None
+    """Each stage's crop, in place of `gt_size`."""
+    mini_batch_sizes: list[PositiveInt] | None = None
+    """Each stage's batch in each process, in place of `batch_size_per_gpu`."""
     # BasicSR fills these in.
     phase: str = Field("train", exclude=True)
     scale: Literal[1] = Field(1, exclude=True)
@@ -37,6 +43,15 @@ class LoaderSettings(Checked):
     num_prefetch_queue: int = Field(1, exclude=True)
     pin_memory: bool = Field(True, exclude=True)
     persistent_workers: bool = Field(True, exclude=True)
+
+    @model_validator(mode="after")
+    def _stages_are_whole(self) -> Self:
+        for key in ("gt_sizes", "mini_batch_sizes"):
+            if (sizes := getattr(self, key)) and len(sizes) != len(self.iters or []):
+                raise ValueError(f"{key} has {len(sizes)} values, so iters needs as many: the steps in each stage")
+        if self.iters and not (self.gt_sizes or self.mini_batch_sizes):
+            raise ValueError("iters needs gt_sizes or mini_batch_sizes")
+        return self
 
 
 class HazeSettings(LoaderSettings):
@@ -51,6 +66,12 @@ class HazeSettings(LoaderSettings):
     """Also flip them vertically and transpose them at random."""
     keep_decoded: bool = False
     """Hold the decoded images in memory, for small sets of large images. The limit is 8 GiB a folder."""
+
+    @model_validator(mode="after")
+    def _crop_defaults_to_the_first_stages(self) -> Self:
+        if self.gt_sizes and self.gt_size is None:
+            self.gt_size = self.gt_sizes[0]
+        return self
 
 
 class PairedSettings(HazeSettings):

@@ -12,6 +12,7 @@ from basicsr.models.base_model import BaseModel
 from torch import nn
 
 from .. import weights
+from ..data.stages import stages_of
 from ..inference import Restorer
 from ..losses import build_objective
 from ..metrics.scoring import Scores, averages, lower_is_better, usable_metrics
@@ -24,6 +25,7 @@ from ..utils.errors import CasdyfError
 from ..utils.tables import write_csv
 from .schedule import learning_rate
 from .settings import LoggerSettings, TrainSettings
+from .shared_norm import has_shared_norms, share_norms, wants_shared_norms
 from .train_step import TrainStep
 from .validation import Validation
 
@@ -55,6 +57,13 @@ class DehazeModel(BaseModel):
         ranks.copy_from_first_(self.net_g.state_dict().values())
         if self.settings.ema_decay:
             self.net_g_ema = copy.deepcopy(self.net_g).eval().requires_grad_(False)
+        at_a_time = (
+            min(stage.batch for stage in stages_of(self.opt["datasets"]["train"])) // self.settings.micro_batches
+        )
+        if wants_shared_norms(self.settings.sync_batch_norm, at_a_time, ranks.world_size()):
+            share_norms(self.net_g)
+        if has_shared_norms(self.net_g):
+            logger.info(f"BatchNorm: shared among {ranks.world_size()} processes.")
         objective = build_objective(self.settings.losses).to(self.device)
         self.step = TrainStep(self.net_g, self.net_g_ema, objective, self.settings)
         self.optimizers.append(self.step.update.optimizer)

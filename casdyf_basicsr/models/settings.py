@@ -58,13 +58,14 @@ class TrainSettings(Checked):
     cuda_graph: Literal["auto"] | bool = "auto"
     """Replay the step as a CUDA graph. `auto` does so for CasDyFNet with our loss, on the fast GPU path."""
     micro_batches: PositiveInt = 1
-    """Gradient accumulation: each batch goes through in this many equal parts."""
+    """Send each batch through in this many equal parts, and add their gradients. BatchNorm then sees one part at a
+    time, so a network that has it gets another gradient than the whole batch's. `recompute` keeps the gradient."""
     recompute: bool = False
     """Compute each block again in the backward pass: far less memory, for the same gradient and a slower step."""
     compile: bool = False
     """Run the network through `torch.compile`. The first step then takes minutes."""
     sync_batch_norm: Literal["auto"] | bool = "auto"
-    """Share BatchNorm's statistics among the processes. `auto` does so below 8 images a process."""
+    """Share BatchNorm's statistics among the processes. `auto` does so below 8 images at a time in each."""
     max_skipped_steps: PositiveInt = 50
     """The run stops after this many steps in a row with a non-finite loss or gradient."""
 

@@ -1,0 +1,21 @@
+"""Crop and batch sizes that step during a run, under Restormer's keys."""
+
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+
+class Stage(NamedTuple):
+    first_step: int
+    batch: int
+    """Images in each process."""
+    crop: tuple[int, int] | None = None
+    """Height and width. None leaves the set's own `gt_size`."""
+
+
+def stages_of(section: Mapping[str, Any]) -> list[Stage]:
+    """One or more, from a checked `datasets.train`. The last goes on to the end of the run."""
+    firsts = list(accumulate((section.get("iters") or [])[:-1], initial=1))
+    batches = section.get("mini_batch_sizes") or [section["batch_size_per_gpu"]] * len(firsts)
+    crops = [(height, width) for height, width in section.get("gt_sizes") or []] or [None] * len(firsts)
+    return [Stage(*values) for values in zip(firsts, batches, crops, strict=True)]
