@@ -1,9 +1,10 @@
 """What can be set on DehazeModel."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from ..losses import LossSettings
 from ..utils.checked import Checked
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -39,16 +40,13 @@ class ScheduleSettings(Checked):
         return self
 
 
-class TrainSettings(Checked):
+class TrainSettings(LossSettings):
     total_iter: PositiveInt
     """Steps in the run."""
     warmup_iter: int = Field(-1, ge=-1)
     """Steps over which the rate rises to `lr`, before the schedule starts. -1 is none."""
     optim_g: OptimizerSettings = OptimizerSettings()
     scheduler: ScheduleSettings = ScheduleSettings()
-    pixel_opt: dict[str, Any] = Field({"type": "MultiScaleFrequencyLoss"})
-    """A registered loss and its arguments.
-    Ours takes `loss_weight` (1) and `frequency_weight` (0.1); any other sees only the full-size output."""
     clip_grad_norm: PositiveFloat | None = None
     """The largest total norm of the gradient."""
     ema_decay: Fraction = 0
@@ -68,11 +66,6 @@ class TrainSettings(Checked):
     """Share BatchNorm's statistics among the processes. `auto` does so below 8 images at a time in each."""
     max_skipped_steps: PositiveInt = 50
     """The run stops after this many steps in a row with a non-finite loss or gradient."""
-
-    @property
-    def losses(self) -> dict[str, dict[str, Any]]:
-        """The loss terms, by their keys."""
-        return {"pixel_opt": self.pixel_opt}
 
     @model_validator(mode="after")
     def _warm_up_ends(self) -> Self:
