@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from ..archs import DEFAULT, declared
-from ..data.settings import LoaderSettings, PairedSettings, SyntheticSettings
+from ..data.settings import LoaderSettings, PairedSettings
+from ..data.synthetic_settings import SyntheticSettings
 from ..metrics.settings import ValidationSettings
 from ..models.settings import LoggerSettings, PathSettings, TrainSettings
 from ..utils.checked import Checked, FolderName, check, check_arguments

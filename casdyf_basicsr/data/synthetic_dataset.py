@@ -1,21 +1,26 @@
-"""Haze added to clear photos by the scattering model: hazy = clear · t + A · (1 − t), with t = exp(−β · depth)."""
+"""A data set that needs only clear photos, and makes the haze itself."""
 
 import random
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils.data import Dataset
 
 from ..images import SUFFIXES, list_images, png_names, read_photo, to_tensor
 from ..utils.checked import check
 from ..utils.errors import CasdyfError, one_line
 from .crops import augment
+from .haze import Scene, prepare_scene, random_depth, realistic_pair, simple_haze
 from .pairing import Partners, choose, folder_and_stem
-from .settings import Item, SyntheticSettings
-from .sources import open_source
+from .settings import Item
+from .sources import Source, open_source
+from .synthetic_settings import SyntheticSettings
+
+_SCENE_SCALE = 3  # scenes are kept at this many times gt_size
+_MOST_SCENE_BYTES = 2**29  # in each loader process; any further photos are prepared again each time
 
 
 class SyntheticHazeDataset(Dataset[Item]):
@@ -37,6 +42,8 @@ class SyntheticHazeDataset(Dataset[Item]):
                 self._depth_maps[name] = root / partners.find(folder, [stem], self.clear.path(name))
         if settings.keep_decoded:
             self.clear.keep_decoded(self.names)
+        self._scenes: dict[str, Scene] = {}
+        self._scene_bytes = 0
 
     def __len__(self) -> int:
         return len(self.names) * self.settings.hazes_per_image
@@ -45,24 +52,45 @@ class SyntheticHazeDataset(Dataset[Item]):
         photo, version = divmod(index, self.settings.hazes_per_image)
         name, training = self.names[photo], self.settings.phase == "train"
         generator = np.random.default_rng(random.getrandbits(64) if training else index)
-        clear = self.clear.rgb(name)
-        if name in self._depth_maps:
-            depth = _read_depth(self._depth_maps[name], clear.shape[:2])
-        else:
-            depth = _random_depth(generator, clear.shape[:2])
-        images = [clear, depth[..., None]]
-        gt, distance = map(to_tensor, augment(images, self.settings) if training else images)
-        transmission = torch.exp(-generator.uniform(*self.settings.beta) * distance)
-        hazy = gt * transmission + generator.uniform(*self.settings.airlight) * (1 - transmission)
+        pair = self._realistic_pair if self.settings.haze == "realistic" else self._simple_pair
+        hazy, gt = pair(generator, name)
         result_name = f"{self._result_names[photo].removesuffix('.png')}_{version + 1}.png"
         paths = {"lq_path": self.clear.path(result_name), "gt_path": self.clear.path(name)}
         return {"lq": hazy, "gt": gt, "result_name": result_name, **paths}
 
+    def image_files(self) -> list[tuple[Source, list[str]]]:
+        """The source, with the names that the items use, in order. Resuming compares them."""
+        return [(self.clear, self.names)]
 
-def _random_depth(generator: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
-    knots = generator.uniform(0.2, 1, (4, 4)).astype(np.float32)
-    depth = cv2.resize(knots, (size[1], size[0]), interpolation=cv2.INTER_CUBIC).clip(0)
-    return depth / depth.max()
+    def _simple_pair(self, generator: np.random.Generator, name: str) -> tuple[Tensor, Tensor]:
+        settings = self.settings
+        clear, depth = self._read(name)
+        images = [clear, (random_depth(generator, clear.shape[:2]) if depth is None else depth)[..., None]]
+        gt, distance = map(to_tensor, augment(images, settings) if settings.phase == "train" else images)
+        return simple_haze(generator, gt, distance, settings.airlight, settings.beta), gt
+
+    def _realistic_pair(self, generator: np.random.Generator, name: str) -> tuple[Tensor, Tensor]:
+        def another() -> Scene:
+            return self._scene(self.names[generator.integers(len(self.names))])
+
+        settings = self.settings
+        assert settings.gt_size is not None
+        scene = self._scene(name)
+        hazy, gt = realistic_pair(generator, scene, another, settings.gt_size, settings.airlight, settings.beta)
+        return torch.from_numpy(hazy), torch.from_numpy(gt)
+
+    def _scene(self, name: str) -> Scene:
+        if name in self._scenes:
+            return self._scenes[name]
+        scene = prepare_scene(*self._read(name), _SCENE_SCALE * max(self.settings.gt_size or ()))
+        if self._scene_bytes < _MOST_SCENE_BYTES:
+            self._scenes[name] = scene
+            self._scene_bytes += scene.pixels.nbytes + getattr(scene.depth, "nbytes", 0)
+        return scene
+
+    def _read(self, name: str) -> tuple[np.ndarray, np.ndarray | None]:
+        clear = self.clear.rgb(name)
+        return clear, _read_depth(self._depth_maps[name], clear.shape[:2]) if self._depth_maps else None
 
 
 def _read_depth(path: Path, size: tuple[int, ...]) -> np.ndarray:

@@ -1,0 +1,62 @@
+"""Clear photos, made ready once so that each hazy version of them is cheap."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ...images import shrink
+
+_SKY_SIDE = 384  # the sky is found at this size
+_CLEAR_BLACK, _MOST_OWN_HAZE = 0.03, 0.25
+
+
+@dataclass(frozen=True)
+class Scene:
+    pixels: np.ndarray
+    """H×W×4 uint8: RGB, and how much of each pixel is sky."""
+    depth: np.ndarray | None
+    """H×W float32 in [0, 1], if it was measured."""
+
+
+def prepare_scene(rgb: np.ndarray, depth: np.ndarray | None, longest_side: int) -> Scene:
+    image = shrink(rgb, longest_side).astype(np.float32) / np.iinfo(rgb.dtype).max
+    size = image.shape[1::-1]
+    sky = cv2.resize(_find_sky(shrink(image, _SKY_SIDE)), size)
+    pixels = np.dstack([_without_own_haze(image, sky), sky])
+    depth = None if depth is None else cv2.resize(depth, size, interpolation=cv2.INTER_AREA)
+    return Scene((pixels.clip(0, 1) * 255 + 0.5).astype(np.uint8), depth)
+
+
+def _find_sky(image: np.ndarray) -> np.ndarray:
+    """Smooth, blue or bright areas that touch the top, and pixels of their colour nearby, as between branches."""
+    smoothed = cv2.GaussianBlur(image, (3, 3), 0)
+    edges = _planes(cv2.morphologyEx(smoothed, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))).max(0)
+    red, green, blue = _planes(smoothed)
+    coloured_like_sky = (blue > 0.4) & (blue > green - 0.04) & ((blue > red - 0.03) | (blue > 0.7))
+    smooth = (coloured_like_sky & (edges < 0.06)).astype(np.uint8)
+    _, labels = cv2.connectedComponents(cv2.morphologyEx(smooth, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)))
+    areas = np.bincount(labels.ravel())
+    numbers = np.arange(len(areas))
+    core = (np.isin(numbers, labels[:3]) & (numbers > 0) & (areas > labels.size / 200)).astype(np.float32)[labels]
+    core = cv2.morphologyEx(core, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8)) * coloured_like_sky
+
+    nearby = cv2.blur(core, (41, 41))
+    colour = cv2.blur(image * core[..., None], (41, 41)) / nearby[..., None].clip(1e-4)
+    alike = (1.4 - 5 * _planes(np.abs(image - colour)).max(0)).clip(0, 1)
+    return np.maximum(core, alike * (8 * nearby).clip(0, 1))
+
+
+def _without_own_haze(image: np.ndarray, sky: np.ndarray) -> np.ndarray:
+    """Even a clear view fades toward the horizon. Left in, that would teach a network to leave light haze alone."""
+    height = len(image)
+    darkest = np.where(sky < 0.5, _planes(image).min(0), 1).min(1)[:, None]
+    darkest = cv2.erode(darkest, np.ones((height // 12 + 1, 1), np.uint8))
+    veil = cv2.blur((darkest - _CLEAR_BLACK).clip(0, _MOST_OWN_HAZE), (1, height // 12 + 1))
+    veil = (veil * (1 - sky))[..., None]
+    return (image - veil) / (1 - veil / 0.85)
+
+
+def _planes(image: np.ndarray) -> np.ndarray:
+    """Channels first, where NumPy compares them ten times as fast."""
+    return np.ascontiguousarray(image.transpose(2, 0, 1))

@@ -1,0 +1,19 @@
+"""The benchmarks' haze: one grey airlight and one β for each image."""
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+Range = tuple[float, float]
+
+
+def simple_haze(generator: np.random.Generator, clear: Tensor, depth: Tensor, airlight: Range, beta: Range) -> Tensor:
+    transmission = torch.exp(-generator.uniform(*beta) * depth)
+    return clear * transmission + generator.uniform(*airlight) * (1 - transmission)
+
+
+def random_depth(generator: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
+    knots = generator.uniform(0.2, 1, (4, 4)).astype(np.float32)
+    depth = cv2.resize(knots, (size[1], size[0]), interpolation=cv2.INTER_CUBIC).clip(0)
+    return depth / depth.max()

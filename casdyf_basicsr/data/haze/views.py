@@ -1,0 +1,118 @@
+"""A random view of clear photos, with a depth for each pixel: a landscape, and near objects cut from other photos.
+
+Images here are 3×H×W float32 and maps are H×W, since NumPy is several times slower with the channels last.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from .scenes import Scene
+
+Size = tuple[int, int]
+_SKIN = np.array([1, 0.76, 0.64], np.float32)
+
+
+@dataclass
+class View:
+    image: np.ndarray
+    sky: np.ndarray
+    """How much of each pixel is sky."""
+    depth: np.ndarray
+    """0 is at the camera and 1 is farthest."""
+
+
+def random_view(rng: Generator, scene: Scene, another: Callable[[], Scene], size: Size) -> View:
+    view = _crop(rng, scene, size)
+    layers = 0 if scene.depth is not None else rng.choice(3, p=[0.4, 0.4, 0.2])
+    distance = float(view.depth.mean())
+    for _ in range(layers):
+        distance *= rng.uniform(0, 0.75) ** 1.5
+        image, cover = _near_object(rng, _crop(rng, another(), size))
+        view.image += cover * (image - view.image)
+        view.depth += cover * (distance * (1.3 - 0.6 * heights(size)[::-1]) - view.depth)
+        view.sky *= 1 - cover
+    return view
+
+
+def smooth_noise(rng: Generator, size: Size, knots: int) -> np.ndarray:
+    """About standard normal, and varying over 1 / `knots` of the image."""
+    return cv2.resize(rng.standard_normal((knots, knots), np.float32), size[::-1], interpolation=cv2.INTER_CUBIC)
+
+
+def heights(size: Size) -> np.ndarray:
+    """H×1, from 1 at the top to 0 at the bottom."""
+    return np.linspace(1, 0, size[0], dtype=np.float32)[:, None]
+
+
+def per_channel(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float32)[:, None, None]
+
+
+def _crop(rng: Generator, scene: Scene, size: Size) -> View:
+    sides = np.array(scene.pixels.shape[:2])
+    shares = rng.uniform(0.4, 1.1) * rng.uniform(0.8, 1.2, 2)
+    height, width = (sides * shares).astype(int).clip(1, sides)
+    top, left = rng.integers(sides - (height, width) + 1)
+    mirror = rng.choice([1, -1])
+
+    def cut(pixels: np.ndarray) -> np.ndarray:
+        # Twice the size and then half is as good as OpenCV's slow general averaging.
+        doubled = cv2.resize(pixels[top : top + height, left : left + width], (2 * size[1], 2 * size[0]))
+        return cv2.resize(doubled, size[::-1], interpolation=cv2.INTER_AREA)[:, ::mirror]
+
+    planes = np.ascontiguousarray(cut(scene.pixels).transpose(2, 0, 1)) * np.float32(1 / 255)
+    depth = _random_depth(rng, planes[3]) if scene.depth is None else cut(scene.depth)
+    return View(_recoloured(rng, planes[:3]), planes[3], depth)
+
+
+def _recoloured(rng: Generator, image: np.ndarray) -> np.ndarray:
+    """Other light, cameras and subjects than the photos have."""
+    grey = image.mean(0)
+    saturation = rng.uniform(0.55, 1.25) if rng.random() < 0.9 else rng.uniform(1.2, 2)
+    image = (grey + saturation * (image - grey)).clip(0, 1)
+    bend = float(np.exp(rng.normal(0, 0.3)))
+    image = bend * image / (1 + (bend - 1) * image)
+    if rng.random() < 0.05:  # snow, or white paint: bright and flat, but beside true shadows
+        image += ((grey - rng.uniform(0.15, 0.4)) * 8).clip(0, 1) * (rng.uniform(0.6, 0.8) + 0.25 * grey - image)
+    return (image * per_channel(np.exp(rng.normal(0, 0.035) * np.array([1, 0, -1])))).clip(0, 1)
+
+
+def _random_depth(rng: Generator, sky: np.ndarray) -> np.ndarray:
+    """Ground that recedes to the horizon, with hills and hollows."""
+    size = sky.shape
+    horizon = max(1 - float((sky.mean(1) > 0.6).mean()), 0.2)
+    roughness = rng.uniform(0, 0.15) if rng.random() < 0.75 else rng.uniform(0.2, 0.6)
+    along = heights(size) / horizon + roughness * smooth_noise(rng, size, rng.integers(2, 6))
+    along = ((along - along.min()) / max(min(float(along.max()), 1) - along.min(), 0.1)).clip(0, 1)
+    bend = float(np.exp(rng.uniform(-0.7, 1.6)))
+    nearest = max(rng.uniform(-0.15, 1), 0)
+    return nearest + (1 - nearest) * along / (bend - (bend - 1) * along)
+
+
+def _near_object(rng: Generator, view: View) -> tuple[np.ndarray, np.ndarray]:
+    """Its colours, and how much of each pixel it covers."""
+    size, image, kind = view.sky.shape, view.image, rng.random()
+    if view.sky.mean() > 0.1 and kind < 0.75:  # a real skyline, moved down
+        planes = np.roll(np.concatenate([image, 1 - view.sky[None]]), drop := rng.integers(size[0] * 2 // 3 + 1), 1)
+        planes[3, :drop] = 0
+        return planes[:3], (2 * planes[3] - 1).clip(0, 1)
+
+    if rng.random() < 0.15:  # the photos are mostly stone, so some lend their colours to flowers and clothes
+        image = image[rng.permutation(3)]
+    grey = image.mean(0)
+    sideways = np.linspace(-1, 1, size[1], dtype=np.float32)
+    # A shape that leans to the bottom or a side. The photo's own dark parts make its outline ragged, as foliage is.
+    shape = rng.uniform(0.2, 1) * smooth_noise(rng, size, rng.integers(3, 8))
+    shape += rng.normal(0, 0.8) * sideways + rng.normal(0, 0.8) * sideways**2 - rng.uniform(-1, 4) * heights(size)
+    if kind < 0.85:
+        shape -= rng.uniform(0, 4) * grey + 3 * view.sky
+    else:  # a smooth thing, such as a face, a coat or a car
+        colour = [_SKIN, np.ones(3), rng.uniform(0.1, 1, 3)][rng.integers(3)] * rng.uniform(0.4, 1)
+        shading = 0.7 + 0.4 * cv2.blur(grey, (5, 5)) + 0.08 * smooth_noise(rng, size, 6)
+        image = (per_channel(colour) * shading * (0.2 + 8 * grey).clip(0, 1)).clip(0, 1)
+    level = float(np.quantile(shape[::4, ::4], rng.uniform(0.5, 0.92)))
+    return image, (0.5 + 12 * (shape - level)).clip(0, 1)
