@@ -1,10 +1,10 @@
 """The networks. Nothing here imports BasicSR; `host.registration` puts `NETWORKS` in its registry."""
 
 from .casdyf import CasDyFNet
-from .foreign import adapt, bare, declared
+from .foreign import adapt, bare, declared, set_normalisation
 from .spec import Contract, Network
 
 NETWORKS: dict[str, type[Network]] = {network.__name__: network for network in (CasDyFNet,)}
 DEFAULT = "CasDyFNet"
 
-__all__ = ["DEFAULT", "NETWORKS", "CasDyFNet", "Contract", "Network", "adapt", "bare", "declared"]
+__all__ = ["DEFAULT", "NETWORKS", "CasDyFNet", "Contract", "Network", "adapt", "bare", "declared", "set_normalisation"]

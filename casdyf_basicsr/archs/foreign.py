@@ -1,6 +1,10 @@
-"""Contracts for networks that are not ours."""
+"""Contracts for networks that are not ours: BasicSR's, and users' own."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +12,9 @@ from torch import Tensor, nn
 from ..utils.errors import CasdyfError, one_line
 from ..utils.modes import evaluating
 from .spec import Contract, Network
+
+_TRIAL_SIDES = (64, 128, 256, 512)
+_found: WeakKeyDictionary[nn.Module, dict[str, Any]] = WeakKeyDictionary()
 
 
 class Adapted(Network):
@@ -25,7 +32,12 @@ def adapt(network: nn.Module) -> Network:
     """`network` as callers want it: RGB in [0, 1], at any size. The two share their weights."""
     if isinstance(network, Network):
         return network
-    return Adapted(network, getattr(network, "contract", None) or _found_by_trial(network))
+    contract = declared(network)
+    if contract.multiple == contract.smallest == 1:
+        if network not in _found:
+            _found[network] = _found_by_trial(network, contract)
+        contract = replace(contract, **_found[network])
+    return Adapted(network, contract)
 
 
 def bare(network: nn.Module) -> nn.Module:
@@ -35,23 +47,67 @@ def bare(network: nn.Module) -> nn.Module:
 
 def declared(network: nn.Module | type[nn.Module]) -> Contract:
     """The contract of a network or its class, as far as it is known without running it."""
-    return getattr(network, "contract", None) or Contract()
+    contract = getattr(network, "contract", None)
+    if not isinstance(contract, Contract):
+        return Contract()
+    if isinstance(network, type):
+        nearest = next(kind for kind in network.__mro__ if {"contract", "__init__"} & vars(kind).keys())
+        if "contract" not in vars(nearest):  # a subclass with arguments of its own
+            return replace(contract, settings=None)
+    return contract
 
 
-def _found_by_trial(network: nn.Module) -> Contract:
-    """BasicSR's networks don't say what sizes they take, so they are tried."""
-    window, failure = getattr(network, "window_size", 1), ""
-    device = next(network.parameters(), torch.empty(0)).device
-    for multiple in (window * 2**power for power in range(8)):
-        side = (64 // multiple | 1) * multiple
+def set_normalisation(network: Any, mean: Sequence[float], deviation: Sequence[float]) -> None:
+    """For one instance, which was or will be trained on `(x - mean) / deviation`."""
+    network.contract = replace(declared(network), normalisation=(tuple(mean), tuple(deviation)))
+
+
+def _found_by_trial(network: nn.Module, contract: Contract) -> dict[str, Any]:
+    """Most networks don't say what sizes they take, so they are run on blank images."""
+    window = getattr(network, "window_size", 1)
+    window = window if isinstance(window, int) and window > 0 else 1
+    trial = _Trial(network, contract.result)
+    for side in (window * 2 ** (least // window - 1).bit_length() for least in _TRIAL_SIDES):
+        if trial.takes(side, side) or trial.ran:
+            break
+    if trial.failure:
+        raise CasdyfError(f"{type(network).__name__} must return an RGB image of its input's size: {trial.failure}.")
+
+    # Rounding hides a misfit on some sides, but not both just above and just below a round one.
+    steps = [step for step in (window * 2**power for power in range(9)) if step < side and side % step == 0]
+    multiple = next((step for step in steps if trial.takes(side + step, side + max(side // 4, 2 * step) - step)), side)
+    smaller = range(multiple, side, multiple)
+    too_small = 0 if trial.takes(multiple, multiple) else bisect_left(smaller, True, key=lambda x: trial.takes(x, x))
+    smallest = multiple * (too_small + 1)
+    return {
+        "result": trial.result,
+        "multiple": multiple,
+        "smallest": smallest,
+        "train_multiple": max(multiple, contract.train_multiple),
+        "train_smallest": max(smallest, contract.train_smallest),
+    }
+
+
+class _Trial:
+    """Runs a network on blank images. `ran` and `failure` tell of the last one."""
+
+    def __init__(self, network: nn.Module, result: int) -> None:
+        self.network, self.result, self.ran, self.failure = network, result, False, ""
+
+    def takes(self, height: int, width: int) -> bool:
+        blank = torch.zeros(1, 3, height, width, device=next(self.network.parameters(), torch.empty(0)).device)
         try:
-            with torch.no_grad(), evaluating(network):
-                output = network(torch.zeros(1, 3, side, side, device=device))
-        except (RuntimeError, AssertionError, ValueError) as error:
-            failure = one_line(error)
-            continue
-        output = output if isinstance(output, Tensor) else output[-1]
-        if output.shape == (1, 3, side, side):
-            return Contract(multiple=multiple)
-        failure = f"3×{side}×{side} became {'×'.join(map(str, output.shape[1:]))}"
-    raise CasdyfError(f"{type(network).__name__} must return an RGB image of its input's size: {failure}.")
+            with torch.no_grad(), evaluating(self.network):
+                computed: Any = self.network(blank)
+        except Exception as error:  # a misfit shows as whatever the network's own code raises
+            self.ran, self.failure = False, f"on 3×{height}×{width} it fails with: {one_line(error)}"
+            return False
+        outputs = computed if isinstance(computed, list | tuple) else [computed]
+        shapes = [x.shape if isinstance(x, Tensor) else None for x in outputs]
+        full_size = [index - len(shapes) for index, shape in enumerate(shapes) if shape == blank.shape]
+        if full_size and self.result == -1:
+            self.result = full_size[-1]
+        shape = shapes[self.result if len(shapes) > 1 else 0]
+        became = "×".join(map(str, shape[1:])) if shape else f"a {type(computed).__name__}"
+        self.ran, self.failure = True, "" if shape == blank.shape else f"3×{height}×{width} became {became}"
+        return not self.failure

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -21,6 +22,8 @@ class Contract:
     """The schema of its arguments. An instance keeps the checked values as `settings`."""
     recognise: Callable[[Weights], dict[str, Any] | None] = lambda weights: None
     """The arguments that build the network which holds these tensors, or None if they are another network's."""
+    guesses: Mapping[str, str] = field(default_factory=dict)
+    """Arguments that the tensors can't tell, each with what to say when its default is taken."""
     convert: Callable[[Weights], Weights] = lambda weights: weights
     """Renames its authors' tensors to its own, and passes its own through. It raises ValueError on a misfit."""
     to_authors: Callable[[Any], dict[str, Any]] | None = None
@@ -29,8 +32,10 @@ class Contract:
     input_range: tuple[float, float] = (0, 1)
     """The values of black and white in its input."""
     output_range: tuple[float, float] = (0, 1)
+    normalisation: tuple[Sequence[float], Sequence[float]] | None = None
+    """The mean and deviation of R, G and B, if it takes and gives `(x - mean) / deviation`. It replaces both ranges."""
     result: int = -1
-    """Which output is the result, if there are several. The others are taken for smaller versions of it."""
+    """Which output is the result, if there are several. Other RGB outputs are taken for its smaller versions."""
 
     multiple: int = 1
     """To restore an image, its sides are padded to a multiple of this."""
@@ -89,14 +94,33 @@ class Network(nn.Module):
         return outputs if len(outputs) > 1 else outputs[0]
 
     def _outputs(self, hazy: Tensor) -> list[Tensor]:
-        computed = self.compute(_rescale(hazy, (0, 1), self.contract.input_range))
+        computed = self.compute(_into_range(hazy, self.contract))
         outputs = [computed] if isinstance(computed, Tensor) else list(computed)
-        outputs.append(outputs.pop(self.contract.result if len(outputs) > 1 else 0))
-        return [_rescale(x, self.contract.output_range, (0, 1)) for x in (outputs if self.training else outputs[-1:])]
+        result = outputs.pop(self.contract.result if len(outputs) > 1 else 0)
+        others = [x for x in outputs if self.training and isinstance(x, Tensor) and x.ndim == 4 and x.shape[1] == 3]
+        return [_out_of_range(x, self.contract) for x in (*others, result)]
+
+
+def standardise(image: Tensor, mean: Sequence[float], deviation: Sequence[float]) -> Tensor:
+    """With plain numbers, since a CUDA graph can't copy a new tensor to the GPU."""
+    return torch.stack([(image[:, c] - mean[c]) / deviation[c] for c in range(3)], 1)
+
+
+def _into_range(hazy: Tensor, contract: Contract) -> Tensor:
+    if contract.normalisation:
+        return standardise(hazy, *contract.normalisation)
+    return _rescale(hazy, (0, 1), contract.input_range)
+
+
+def _out_of_range(output: Tensor, contract: Contract) -> Tensor:
+    if contract.normalisation:
+        mean, deviation = contract.normalisation
+        return torch.stack([output[:, c].float() * deviation[c] + mean[c] for c in range(3)], 1)
+    return _rescale(output, contract.output_range, (0, 1))
 
 
 def _rescale(x: Tensor, old: tuple[float, float], new: tuple[float, float]) -> Tensor:
-    return x if old == new else (x - old[0]) * ((new[1] - new[0]) / (old[1] - old[0])) + new[0]
+    return x if tuple(old) == tuple(new) else (x - old[0]) * ((new[1] - new[0]) / (old[1] - old[0])) + new[0]
 
 
 def _pad(hazy: Tensor, contract: Contract) -> Tensor:

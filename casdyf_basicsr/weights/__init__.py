@@ -1,18 +1,8 @@
-"""Network checkpoints. docs/formats.md describes the files."""
+"""Network checkpoints. docs/networks.md says which files open, and docs/formats.md describes ours."""
 
-from .networks import (
-    Checkpoint,
-    Opened,
-    architecture,
-    build_network,
-    describe,
-    load_network,
-    load_weights,
-    open_network,
-    read_checkpoint,
-    save_checkpoint,
-    save_safetensors,
-)
+from .building import architecture, build_network, describe
+from .checkpoints import Checkpoint, load_weights, locate, read_checkpoint, save_checkpoint, save_safetensors
+from .networks import Opened, load_network, open_network
 from .storage import FORMAT_VERSION, DamagedFileError, read_tensors, write_tensors
 
 __all__ = [
@@ -25,6 +15,7 @@ __all__ = [
     "describe",
     "load_network",
     "load_weights",
+    "locate",
     "open_network",
     "read_checkpoint",
     "read_tensors",

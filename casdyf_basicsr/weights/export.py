@@ -12,7 +12,8 @@ from torch import nn
 from ..archs import declared
 from ..utils.errors import CasdyfError, one_line
 from ..utils.files import refuse_to_replace, replacing
-from .networks import load_network, read_checkpoint, save_safetensors
+from .checkpoints import save_safetensors
+from .networks import load_network, open_network
 from .storage import write_tensors
 
 ONNX_TOLERANCE = 1e-4
@@ -36,7 +37,7 @@ def export(weights: Path, target: Path, overwrite: bool = False) -> str:
 
 
 def _write_safetensors(network: nn.Module, weights: Path, target: Path) -> str:
-    save_safetensors(target, network, read_checkpoint(weights).network)
+    save_safetensors(target, network, open_network(weights).section)
     return f"Wrote {target}."
 
 

@@ -15,10 +15,24 @@ from ..utils.errors import CasdyfError
 from ..utils.files import write_atomically
 
 FORMAT_VERSION = 1
+# What training scripts save beside the weights: NumPy scores, and their command line.
+_NUMPY = [f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")]
+_BESIDE_WEIGHTS = [*_NUMPY, "numpy.dtype", "numpy.ndarray", "argparse.Namespace"]
+_BESIDE_WEIGHTS += [f"{home}.{system}Path" for home in ("pathlib", "pathlib._local") for system in ("Posix", "Windows")]
 
 
 class DamagedFileError(CasdyfError):
     """A file that is missing, cut off or corrupt, where an older one might serve."""
+
+
+class _Skipped:
+    """Stands in for a value that we have no use for, so that none of its class's code runs."""
+
+    def __init__(self, *arguments: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        pass
 
 
 def write_tensors(content: dict[str, Any], path: Path) -> None:
@@ -53,7 +67,8 @@ def _read_torch(path: Path) -> Any:
         with zipfile.ZipFile(path) as archive:
             if damaged := archive.testzip():
                 raise zipfile.BadZipFile(damaged)
-    with warnings.catch_warnings(action="ignore"):
+    stand_ins: list[Any] = [(_Skipped, name) for name in _BESIDE_WEIGHTS]
+    with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(stand_ins):
         return torch.load(path, map_location="cpu", weights_only=True)
 
 

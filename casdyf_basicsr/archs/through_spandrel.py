@@ -1,0 +1,68 @@
+"""The networks that spandrel recognises (github.com/chaiNNer-org/spandrel), such as MixDehazeNet and NAFNet."""
+
+from importlib.util import find_spec
+from typing import Any
+
+from torch import Tensor
+
+from .. import ops
+from ..utils.checked import Checked
+from .foreign import Adapted
+from .spec import Contract, Weights
+
+# spandrel brings these networks' output to [0, 1], but leaves their input as it is.
+_INPUT_RANGES = {"MixDehazeNet": (-1, 1)}
+
+
+class Settings(Checked):
+    architecture: str | None = None
+    """spandrel's name for the network. Weights of another one are then refused."""
+
+
+class Spandrel(Adapted):
+    """Whatever network spandrel finds in `weights`. It has no settings but those that the tensors tell."""
+
+    contract = Contract(settings=Settings)
+
+    def __init__(self, weights: Weights | None = None, architecture: str | None = None) -> None:
+        if weights is None:
+            raise ValueError("spandrel builds a network from its weights: set path.pretrain_network_g")
+        found = _load(weights)
+        self.architecture, needs = found.architecture.id, found.size_requirements
+        if architecture not in (None, self.architecture):
+            raise ValueError(f"spandrel finds {self.architecture} in it, not {architecture}")
+        contract = Contract(
+            input_range=_INPUT_RANGES.get(self.architecture, (0, 1)),
+            multiple=needs.multiple_of,
+            smallest=max(needs.minimum, 1),
+            train_multiple=needs.multiple_of,
+            train_smallest=max(needs.minimum, 1),
+            half=found.supports_half,
+        )
+        super().__init__(found.model, contract)
+        self._square = needs.square
+        self._call = found._call_fn  # its public call clamps, and allows no gradient
+
+    def compute(self, hazy: Tensor) -> Tensor:
+        height, width = hazy.shape[2:]
+        padded = ops.pad_to_multiple(hazy, 1, max(height, width)) if self._square else hazy
+        return self._call(self.module, padded.clone())[:, :, :height, :width]  # some work in place
+
+
+def _load(weights: Weights) -> Any:
+    if find_spec("spandrel") is None:
+        raise ValueError('spandrel, which knows many networks, is not installed (pip install ".[spandrel]")')
+    import spandrel
+
+    if find_spec("spandrel_extra_arches") is not None:
+        import spandrel_extra_arches
+
+        spandrel_extra_arches.install(ignore_duplicates=True)
+    try:
+        found = spandrel.ModelLoader().load_from_state_dict(dict(weights))
+    except spandrel.UnsupportedModelError:
+        raise ValueError("spandrel knows no such network") from None
+    shape = (found.scale, found.input_channels, found.output_channels)
+    if not isinstance(found, spandrel.ImageModelDescriptor) or shape != (1, 3, 3):
+        raise ValueError(f"spandrel finds a {found.architecture.name} that does not map RGB to RGB of the same size")
+    return found

@@ -1,0 +1,70 @@
+"""From a `network_g` section to a network, and back."""
+
+import inspect
+import json
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from ..archs import NETWORKS, bare, declared
+from ..archs.spec import Weights
+from ..archs.through_spandrel import Spandrel
+from ..utils.checked import check
+from ..utils.errors import CasdyfError, one_line
+from ..utils.registries import arguments_of, lookup
+
+SPANDREL = "spandrel"
+Section = dict[str, Any]
+
+
+def known_networks() -> dict[str, Any]:
+    """Ours, and those registered so far. A user's class keeps its name, even if it is one of ours."""
+    registry = sys.modules.get("basicsr.utils.registry")  # importing BasicSR is slow, and our networks don't need it
+    return NETWORKS | {SPANDREL: Spandrel} | (dict(iter(registry.ARCH_REGISTRY)) if registry else {})
+
+
+def architecture(name: object, at: str = "network_g") -> type[nn.Module]:
+    known = known_networks()
+    return known[name] if isinstance(name, str) and name in known else lookup("ARCH", name, at)
+
+
+def build_network(section: Mapping[str, Any], at: str = "network_g") -> nn.Module:
+    kind, arguments = architecture(section.get("type"), at), arguments_of(section)
+    if schema := declared(kind).settings:
+        check(schema, arguments, at)
+    try:
+        return kind(**arguments)
+    except (TypeError, ValueError, LookupError, ArithmeticError, AssertionError, RuntimeError) as error:
+        raise CasdyfError(f"{at}: {one_line(error)}") from error
+
+
+def describe(network: nn.Module, section: Mapping[str, Any] | None = None) -> Section:
+    """The section that builds `network`. Our defaults are spelt out, so that a file never depends on them."""
+    if isinstance(network, Spandrel):
+        return {"type": SPANDREL, "architecture": network.architecture}
+    module: Any = bare(network)
+    if type(module) in NETWORKS.values() and declared(module).settings:
+        return {"type": type(module).__name__, **module.settings.model_dump(mode="json")}
+    return json.loads(json.dumps(section))
+
+
+def with_defaults(section: Mapping[str, Any], at: str) -> Section:
+    """Every argument that `section` gives its class, or leaves to it, as JSON would hold them."""
+    kind = architecture(section.get("type"), at)
+    if schema := declared(kind).settings:
+        return check(schema, arguments_of(section), at).model_dump(mode="json")
+    parameters = inspect.signature(kind).parameters.values()
+    defaults = {
+        parameter.name: parameter.default for parameter in parameters if parameter.default is not parameter.empty
+    }
+    return json.loads(json.dumps(defaults | arguments_of(section), default=repr))
+
+
+def recognise(weights: Weights, name: object = None) -> Section | None:
+    """The section that these tensors tell, by the first contract that knows them, or by that of `name` alone."""
+    for candidate, kind in known_networks().items():
+        if name in (None, candidate) and (arguments := declared(kind).recognise(weights)) is not None:
+            return {"type": candidate, **arguments}
+    return None

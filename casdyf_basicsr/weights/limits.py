@@ -1,0 +1,92 @@
+"""What a checkpoint may ask for. Files come from strangers, and a few bytes can describe a huge network."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ..archs.spec import Weights
+from ..utils.errors import CasdyfError
+
+MOST_SETTINGS = 10_000
+_SPARE_TENSORS = 2000
+_SPARE_VALUES = 2**22
+_SPARE_VALUES_OF_OWN_CLASSES = 2**29  # these may build a whole backbone, and keep a few layers of it
+_MOST_REUSE = 64  # layers that share weights store them once
+
+# BasicSR's networks that restore no single image. Several download or open other files as they are built.
+_NO_RESTORERS = {
+    *("VGGFeatureExtractor", "SpyNet", "DFDNet"),
+    *("BasicVSR", "BasicVSRPlusPlus", "IconVSR", "EDVR", "TOFlow", "DUF"),
+    *("StyleGAN2Generator", "StyleGAN2GeneratorBilinear", "StyleGAN2Discriminator"),
+    *("VGGStyleDiscriminator", "UNetDiscriminatorSN", "HiFaceGANDiscriminator"),
+}
+_SIZED = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn, torch.full)
+
+
+def check_tensors(weights: Weights, path: Path) -> None:
+    """A stored tensor may be a view that repeats a few values any number of times."""
+    if any(x.layout != torch.strided or x.is_meta for x in weights.values()):
+        raise CasdyfError(f"{path} holds sparse or empty tensors in place of weights.")
+    stored = {x.untyped_storage().data_ptr(): x.untyped_storage().nbytes() for x in weights.values()}
+    if sum(x.nbytes for x in weights.values()) > _MOST_REUSE * sum(stored.values()) + _SPARE_VALUES:
+        raise CasdyfError(f"{path} describes far larger tensors than it holds.")
+
+
+def check_plain(section: Mapping[str, Any], path: Path) -> None:
+    for count, value in enumerate(_within(section)):
+        if count >= MOST_SETTINGS or not isinstance(value, dict | list | tuple | str | int | float | None):
+            raise CasdyfError(f"{path} must describe its network in under {MOST_SETTINGS:,} plain values.")
+
+
+def check_names(section: Mapping[str, Any], path: Path) -> None:
+    """At any depth, since a network may take the names of its parts as settings."""
+    for value in _within(section):
+        if isinstance(value, str) and value.removesuffix("_basicsr") in _NO_RESTORERS:
+            raise CasdyfError(f"{path} names {value}, which restores no single image. It was not built.")
+
+
+def _within(section: Mapping[str, Any]) -> Iterator[Any]:
+    waiting: list[Any] = [section]
+    while waiting:
+        yield (value := waiting.pop())
+        if isinstance(value, dict | list | tuple):
+            waiting += [*value, *value.values()] if isinstance(value, dict) else value
+
+
+class Budget(TorchFunctionMode):
+    """Within it, building stops once the network is plainly larger than `weights` could fill."""
+
+    def __init__(self, weights: Weights, path: Path, kind: Any) -> None:
+        super().__init__()
+        stock = kind.__module__.partition(".")[0] in ("basicsr", "casdyf_basicsr")
+        spare = _SPARE_VALUES if stock else _SPARE_VALUES_OF_OWN_CLASSES
+        self.tensors_left = 4 * len(weights) + _SPARE_TENSORS
+        self.values_left = self.largest = 4 * sum(x.numel() for x in weights.values()) + spare
+        self.refusal = CasdyfError(
+            f"{path} describes a far larger network than its {len(weights)} tensors could fill. It was not built."
+        )
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in _SIZED:
+            size = kwargs.get("size", args)
+            self._spend(math.prod(size[0] if size and isinstance(size[0], Sequence) else size))
+        elif func in (torch.arange, torch.linspace):
+            self._spend(max(abs(x) for x in (0, *args, *kwargs.values()) if isinstance(x, int)))
+        result = func(*args, **kwargs)
+        if isinstance(result, Tensor) and result.numel() > self.largest:
+            raise self.refusal
+        return result
+
+    def _spend(self, values: int) -> None:
+        self.tensors_left -= 1
+        self.values_left -= values
+        if min(self.tensors_left, self.values_left) < 0:
+            raise self.refusal
