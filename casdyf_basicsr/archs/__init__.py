@@ -2,9 +2,21 @@
 
 from .casdyf import CasDyFNet
 from .foreign import adapt, bare, declared, set_normalisation
+from .photo import CasDyFPhoto
 from .spec import Contract, Network
 
-NETWORKS: dict[str, type[Network]] = {network.__name__: network for network in (CasDyFNet,)}
+NETWORKS: dict[str, type[Network]] = {network.__name__: network for network in (CasDyFNet, CasDyFPhoto)}
 DEFAULT = "CasDyFNet"
 
-__all__ = ["DEFAULT", "NETWORKS", "CasDyFNet", "Contract", "Network", "adapt", "bare", "declared", "set_normalisation"]
+__all__ = [
+    "DEFAULT",
+    "NETWORKS",
+    "CasDyFNet",
+    "CasDyFPhoto",
+    "Contract",
+    "Network",
+    "adapt",
+    "bare",
+    "declared",
+    "set_normalisation",
+]

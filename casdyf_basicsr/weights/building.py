@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +12,7 @@ from ..archs.spec import Weights
 from ..archs.through_spandrel import Spandrel
 from ..utils.checked import check
 from ..utils.errors import CasdyfError, one_line
-from ..utils.registries import arguments_of, lookup
+from ..utils.registries import arguments_of, lookup, registered
 
 SPANDREL = "spandrel"
 Section = dict[str, Any]
@@ -21,8 +20,7 @@ Section = dict[str, Any]
 
 def known_networks() -> dict[str, Any]:
     """Ours, and those registered so far. A user's class keeps its name, even if it is one of ours."""
-    registry = sys.modules.get("basicsr.utils.registry")  # importing BasicSR is slow, and our networks don't need it
-    return NETWORKS | {SPANDREL: Spandrel} | (dict(iter(registry.ARCH_REGISTRY)) if registry else {})
+    return NETWORKS | {SPANDREL: Spandrel} | registered("ARCH")
 
 
 def architecture(name: object, at: str = "network_g") -> type[nn.Module]:
@@ -56,9 +54,7 @@ def with_defaults(section: Mapping[str, Any], at: str) -> Section:
     if schema := declared(kind).settings:
         return check(schema, arguments_of(section), at).model_dump(mode="json")
     parameters = inspect.signature(kind).parameters.values()
-    defaults = {
-        parameter.name: parameter.default for parameter in parameters if parameter.default is not parameter.empty
-    }
+    defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
     return json.loads(json.dumps(defaults | arguments_of(section), default=repr))
 
 

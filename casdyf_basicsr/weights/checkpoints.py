@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
+from pydantic import FiniteFloat, PositiveFloat, TypeAdapter, ValidationError
 from torch import Tensor, nn
 
 from ..archs import bare, declared
@@ -18,11 +19,14 @@ from . import limits
 from .building import Section, describe
 from .storage import FORMAT_VERSION, read_tensors, write_tensors
 
-SHIPPED = {"photo": Path(__file__).with_name("photo.safetensors")}
+NAMES = {"photo": Path(__file__).with_name("photo.safetensors")}
 # A run with an EMA validates the EMA, so that comes first.
 _WEIGHT_KEYS = ("params_ema", "params-ema", "params", "model", "state_dict", "model_state_dict", "net")
 _WRAPPERS = ("module.", "netG.")  # DataParallel's, and that of pix2pix-style trainers
 _PROFILER_BUFFER = re.compile(r"(^|\.)total_(ops|params)$")  # thop leaves these behind
+_NORMALISATION: TypeAdapter[Any] = TypeAdapter(
+    tuple[tuple[FiniteFloat, FiniteFloat, FiniteFloat], tuple[PositiveFloat, PositiveFloat, PositiveFloat]] | None
+)
 
 
 @dataclass(frozen=True)
@@ -33,19 +37,21 @@ class Checkpoint:
     weights: dict[str, Tensor]
     network: Section | None
     """The `network_g` section that it was saved with, if the file records one."""
+    normalisation: tuple[Sequence[float], Sequence[float]] | None
+    """The `mean` and `std` of the data set that it was trained on, if that had any."""
 
 
 def locate(source: str | Path) -> Path:
     """The file that `source` means: a path, or the name of shipped weights."""
     name = str(source)
-    if name not in SHIPPED:
+    if name not in NAMES:
         return Path(source).expanduser()
     if Path(name).is_file():
         raise CasdyfError(
             f"{name} is both a file here and the name of the shipped weights. "
-            f"Give a full path: {Path(name).absolute()} or {SHIPPED[name]}"
+            f"Give a full path: {Path(name).absolute()} or {NAMES[name]}"
         )
-    return SHIPPED[name]
+    return NAMES[name]
 
 
 def read_checkpoint(source: str | Path, key: str | None = None) -> Checkpoint:
@@ -64,9 +70,13 @@ def read_checkpoint(source: str | Path, key: str | None = None) -> Checkpoint:
     limits.check_tensors(weights, path)
     section = content.get("network")
     if not isinstance(section, dict) or not isinstance(section.get("type"), str):
-        return Checkpoint(path, key, weights, None)
+        return Checkpoint(path, key, weights, None, None)
     limits.check_plain(section, path)
-    return Checkpoint(path, key, weights, section)
+    try:
+        normalisation = _NORMALISATION.validate_python(content.get("normalisation"))
+    except ValidationError:
+        raise CasdyfError(f"{path} must record its normalisation as 3 means and 3 deviations above 0.") from None
+    return Checkpoint(path, key, weights, section, normalisation)
 
 
 def load_weights(network: nn.Module, checkpoint: Checkpoint, strict: bool = True) -> list[str]:
@@ -100,15 +110,22 @@ def refuse_non_finite(weights: Mapping[str, Tensor], path: Path) -> None:
 def save_checkpoint(
     path: Path, network: nn.Module, section: Mapping[str, Any] | None = None, ema: nn.Module | None = None, **notes: Any
 ) -> None:
-    content = {"format_version": FORMAT_VERSION, "network": describe(network, section), "params": _weights(network)}
+    content = {**_record(network, section), "params": _weights(network)}
     if ema is not None:
         content["params_ema"] = _weights(ema)
     write_tensors(content | notes, path)
 
 
 def save_safetensors(path: Path, network: nn.Module, section: Mapping[str, Any] | None) -> None:
-    metadata = {"format_version": json.dumps(FORMAT_VERSION), "network": json.dumps(describe(network, section))}
+    metadata = {name: json.dumps(value) for name, value in _record(network, section).items()}
     write_atomically(path, safetensors.torch.save(_weights(network), metadata))
+
+
+def _record(network: nn.Module, section: Mapping[str, Any] | None) -> dict[str, Any]:
+    record: dict[str, Any] = {"format_version": FORMAT_VERSION, "network": describe(network, section)}
+    if normalisation := declared(network).normalisation:
+        record["normalisation"] = [[float(x) for x in values] for values in normalisation]
+    return record
 
 
 def _weights(network: nn.Module) -> dict[str, Tensor]:

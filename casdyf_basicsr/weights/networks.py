@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..archs import Contract, adapt, declared
+from ..archs import Contract, adapt, declared, set_normalisation
 from ..archs.through_spandrel import Spandrel
 from ..utils.errors import CasdyfError, one_line
 from ..utils.registries import arguments_of
@@ -76,6 +76,8 @@ def open_network(
         for name, remark in declared(kind).guesses.items():
             if name not in whole:
                 logger.warning(f"{checkpoint.path}: {remark}")
+    if checkpoint.normalisation:
+        set_normalisation(network, *checkpoint.normalisation)
     return Opened(network, describe(network, whole), unloaded, checkpoint.path, checkpoint.key)
 
 

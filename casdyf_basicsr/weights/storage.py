@@ -15,6 +15,7 @@ from ..utils.errors import CasdyfError
 from ..utils.files import write_atomically
 
 FORMAT_VERSION = 1
+_RECORD = ("format_version", "network", "normalisation")
 # What training scripts save beside the weights: NumPy scores, and their command line.
 _NUMPY = [f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")]
 _BESIDE_WEIGHTS = [*_NUMPY, "numpy.dtype", "numpy.ndarray", "argparse.Namespace"]
@@ -75,5 +76,5 @@ def _read_torch(path: Path) -> Any:
 def _read_safetensors(path: Path) -> dict[str, Any]:
     with safe_open(path, "pt") as file:
         metadata = file.metadata() or {}
-        described = {key: json.loads(metadata[key]) for key in ("network", "format_version") if key in metadata}
+        described = {key: json.loads(metadata[key]) for key in _RECORD if key in metadata}
         return {"params": {name: file.get_tensor(name) for name in file.keys()}, **described}  # noqa: SIM118

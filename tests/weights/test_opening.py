@@ -15,9 +15,9 @@ from support import assert_identical, load, tiny_checkpoint, tiny_network
 from torch import nn
 
 from casdyf_basicsr import Contract, load_network
-from casdyf_basicsr.archs import CasDyFNet, adapt
+from casdyf_basicsr.archs import CasDyFNet, adapt, set_normalisation
 from casdyf_basicsr.utils.errors import CasdyfError
-from casdyf_basicsr.weights import build_network, checkpoints, open_network, save_checkpoint
+from casdyf_basicsr.weights import build_network, checkpoints, open_network, save_checkpoint, save_safetensors
 
 SMALL_EDSR = {"type": "EDSR", "num_in_ch": 3, "num_out_ch": 3, "num_feat": 4, "num_block": 1, "upscale": 1}
 
@@ -80,7 +80,7 @@ def test_several_unusual_keys_are_a_choice_for_the_user():
 
 
 def test_shipped_weights_open_by_name(monkeypatch):
-    monkeypatch.setitem(checkpoints.SHIPPED, "photo", Path(tiny_checkpoint("shipped.pth")).absolute())
+    monkeypatch.setitem(checkpoints.NAMES, "photo", Path(tiny_checkpoint("shipped.pth")).absolute())
     Path("photo").mkdir()
     assert open_network(Path("photo")).path.name == "shipped.pth"
     Path("photo").rmdir()
@@ -114,6 +114,17 @@ def test_a_subclass_is_held_to_its_parents_record(register):
     with pytest.raises(CasdyfError, match=r"img_range is 255\.0, but it was saved with 1"):
         open_network("edsr.pth", SMALL_EDSR | {"type": "MyEDSR"})
     assert open_network("edsr.pth", SMALL_EDSR | {"type": "MyEDSR", "img_range": 1}).unloaded == []
+
+
+@pytest.mark.parametrize(("save", "name"), [(save_checkpoint, "a.pth"), (save_safetensors, "a.safetensors")])
+def test_a_data_sets_normalisation_travels_with_the_weights(save, name):
+    network, hazy = saved_edsr(img_range=1), torch.rand(1, 3, 8, 8)
+    adapt(network)
+    mean, deviation = torch.tensor([[0.5, 0.4, 0.3], [0.2, 0.3, 0.4]])[:, :, None, None]
+    set_normalisation(network, mean.flatten().tolist(), deviation.flatten().tolist())
+    save(Path(name), network, SMALL_EDSR | {"img_range": 1})
+    for opened in (adapt(network), load_network(name)):
+        torch.testing.assert_close(opened(hazy), network((hazy - mean) / deviation) * deviation + mean)
 
 
 class Signed(nn.Module):
