@@ -1,7 +1,8 @@
-"""Metrics."""
+"""Metrics, and the one way in which validation, `casdyf test` and `casdyf compare` apply them (docs/metrics.md)."""
 
+from .colour import calculate_dehaze_ciede2000
 from .fidelity import calculate_dehaze_psnr, calculate_dehaze_ssim
 
-METRICS = (calculate_dehaze_psnr, calculate_dehaze_ssim)
+METRICS = (calculate_dehaze_psnr, calculate_dehaze_ssim, calculate_dehaze_ciede2000)
 
-__all__ = ["METRICS", "calculate_dehaze_psnr", "calculate_dehaze_ssim"]
+__all__ = ["METRICS", "calculate_dehaze_ciede2000", "calculate_dehaze_psnr", "calculate_dehaze_ssim"]

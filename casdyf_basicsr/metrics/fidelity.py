@@ -19,7 +19,7 @@ MAX_PSNR = 100.0  # one identical pair would otherwise make a whole average infi
 
 
 def calculate_dehaze_psnr(img: Picture, img2: Picture, crop_border: int = 0) -> float:
-    first, second = _planes(img, img2, crop_border)
+    first, second = planes(img, img2, crop_border)
     error = (first - second).square_().mean(dtype=torch.float64).item()
     return MAX_PSNR if error < 10 ** (-MAX_PSNR / 10) else -10 * math.log10(error)
 
@@ -30,7 +30,7 @@ def calculate_dehaze_ssim(
     """The `paper` variant first shrinks both images to about 256 pixels, as CasDyF-Net's authors do."""
     if variant not in ("standard", "paper"):
         raise ValueError(f"variant is 'standard' or 'paper', not {variant!r}")
-    images = _planes(img, img2, crop_border)
+    images = planes(img, img2, crop_border)
     if variant == "paper":
         height, width = ((side // 8 + 1) * 8 for side in images[0].shape[1:])
         ratio = max(1, round(min(height, width) / 256))
@@ -38,11 +38,14 @@ def calculate_dehaze_ssim(
     return float(np.mean([_ssim(a.double().numpy(), b.double().numpy()) for a, b in zip(*images, strict=True)]))
 
 
-def _planes(img: Picture, img2: Picture, border: int) -> list[Tensor]:
+def planes(img: Picture, img2: Picture, border: int) -> list[Tensor]:
+    """Both images as clamped C×H×W floats, without their border."""
     images = [x.detach().cpu() if isinstance(x, Tensor) else to_tensor(np.atleast_3d(x)) for x in (img, img2)]
     images = [x.squeeze(0) if x.ndim == 4 else x for x in images]
     if images[0].shape != images[1].shape or images[0].ndim != 3:
         raise ValueError(f"expected two images of one size, not {tuple(images[0].shape)} and {tuple(images[1].shape)}")
+    if 2 * border >= min(images[0].shape[1:]):
+        raise ValueError(f"a crop_border of {border} leaves nothing of the image")
     return [x[:, border : -border or None, border : -border or None].float().clamp(0, 1) for x in images]
 
 

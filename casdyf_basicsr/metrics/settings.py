@@ -1,8 +1,8 @@
 """What can be set on validation and tests."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt
 
 from ..utils.checked import Checked
 
@@ -11,6 +11,20 @@ DEFAULT_METRICS: dict[str, Any] = {
     "ssim": {"type": "calculate_dehaze_ssim"},
     "ssim_paper": {"type": "calculate_dehaze_ssim", "variant": "paper"},
 }
+
+
+def _as_sections(metrics: Any) -> Any:
+    """`psnr,mine:lower`, or a list of such names, stands for a section of each name."""
+    if metrics is None:
+        return {}
+    names = metrics.split(",") if isinstance(metrics, str) else metrics
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        return metrics
+    parts = (name.partition(":") for name in names if name.strip())
+    return {name.strip(): {"better": better.strip()} if better else {} for name, _, better in parts}
+
+
+MetricSections = Annotated[dict[str, dict[str, Any] | None], BeforeValidator(_as_sections)]
 
 
 class ValidationSettings(Checked):
@@ -24,6 +38,6 @@ class ValidationSettings(Checked):
     """Added to the names of saved images."""
     pbar: bool = False
     """Show a progress bar."""
-    metrics: dict[str, dict[str, Any] | None] = DEFAULT_METRICS
-    """Names, each with a registered `type`, its arguments and optionally `better: lower`; `~` drops an inherited one.
-    The first metric of the first set picks `net_g_best.pth`."""
+    metrics: MetricSections = DEFAULT_METRICS
+    """A list such as `[psnr, ciede2000]`, or names that each have a `type`, its arguments and maybe `better: lower`
+    ([metrics.md](metrics.md)). `~` drops an inherited one. The first metric of the first set picks `net_g_best.pth`."""

@@ -1,19 +1,40 @@
 """Scoring a data set, shared out over the ranks."""
 
+import logging
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..images import Photo, to_array, write_photo
+import numpy as np
+from torch import Tensor
+
+from ..images import SUFFIXES, Photo, png_names, shrink, side_by_side, to_array, write_photo
 from ..inference.restorer import NonFiniteError, Restorer
-from ..metrics.scoring import Scores, score, usable_metrics
+from ..metrics.choosing import metrics_for
+from ..metrics.scoring import Metric, Scores, score
 from ..metrics.settings import ValidationSettings
 from ..runs.stopping import StopRequest
 from ..utils import ranks
 from ..utils.errors import CasdyfError
+from ..utils.files import replacing
 from ..utils.progress import track
+from .normalisation import in_unit_range
+
+logger = logging.getLogger("basicsr")
+_PREVIEWS, _PREVIEW_SIDE = 4, 320  # a long run keeps hundreds of each in its TensorBoard log
+
+
+@dataclass(frozen=True)
+class _Scored:
+    hazy_path: str
+    clear_path: str | None
+    has_clear: bool
+    scores: Scores
+    preview: np.ndarray | None = None
 
 
 @dataclass
@@ -22,34 +43,94 @@ class Validation:
     settings: ValidationSettings
     training: bool
     picture_folder: Path | None
+    metrics: dict[str, Metric] = field(default_factory=dict, init=False)
+    """After `run`: those that scored the set."""
+    pictures: list[np.ndarray] = field(default_factory=list, init=False)
+    """After `run`, in training: a few small RGB pictures, each of the hazy image, the result and the clear one."""
+    _unnamed: dict[int, Path] = field(default_factory=dict, init=False)
 
     def run(self, dataset: Any, stop: StopRequest) -> list[tuple[str, Scores]]:
         """Each image's path and scores, in the set's order on every rank. Short only if some rank set `stop`."""
         indices: Iterable[int] = range(ranks.rank(), len(dataset), ranks.world_size())
         if self.settings.pbar and ranks.rank() == 0:
             indices = track(indices, dataset.opt["name"])
-        rows = {}
+        metrics = {has_clear: metrics_for(self.settings.metrics, has_clear) for has_clear in (False, True)}
+        own = {}
         try:
             for index in indices:
                 if stop.reason is not None:
                     break
-                rows[index] = self._score(dataset[index], index)
+                own[index] = self._score(dataset, index, metrics)
         except CasdyfError as error:
             stop.reason = error
-        gathered = {index: row for share in ranks.gather(rows) for index, row in share.items()}
-        return [gathered[index] for index in sorted(gathered)]
-
-    def _score(self, item: dict[str, Any], index: int) -> tuple[str, Scores]:
-        path, clear = item.get("lq_path", str(index)), item.get("gt")
-        metrics = usable_metrics(self.settings.metrics, clear is not None)
+        scored = dict(sorted(entry for share in ranks.gather(own) for entry in share.items()))
         try:
-            result = self.restorer(item["lq"][None])[0]
+            self._name_saved_results(scored)
+        except CasdyfError as error:
+            stop.reason = error
+
+        self.metrics = metrics[all(image.has_clear for image in scored.values())]
+        self.pictures = [image.preview for image in scored.values() if image.preview is not None]
+        if left_out := [name for name in metrics[True] if name not in self.metrics]:
+            logger.info(f"{dataset.opt['name']} has no clear images, so it is not scored by {', '.join(left_out)}.")
+        return [(image.hazy_path, image.scores) for image in scored.values()]
+
+    def _score(self, dataset: Any, index: int, metrics: dict[bool, dict[str, Metric]]) -> _Scored:
+        item = dataset[index]
+        path, has_clear = item.get("lq_path", str(index)), "gt" in item
+        hazy = in_unit_range(item["lq"], dataset.opt)
+        clear = in_unit_range(item["gt"], dataset.opt) if has_clear else None
+        try:
+            result = self.restorer(hazy[None])[0]
         except CasdyfError as error:
             if self.training and isinstance(error, NonFiniteError):  # BatchNorm's statistics may yet settle
-                return path, dict.fromkeys(metrics, math.nan)
+                return _Scored(path, item.get("gt_path"), has_clear, dict.fromkeys(metrics[has_clear], math.nan))
             raise CasdyfError(f"{path}: {error}") from error
         if self.picture_folder is not None and (not self.training or index < self.settings.max_saved_images):
-            stem = item["result_name"].removesuffix(".png") if "result_name" in item else Path(path).stem
-            suffix = f"_{self.settings.suffix}" if self.settings.suffix else ""
-            write_photo(self.picture_folder / f"{stem}{suffix}.png", Photo(to_array(result)))
-        return path, score(result, clear, metrics, path)
+            if "result_name" in item:
+                target = self._target(item["result_name"])
+            else:
+                target = self._unnamed[index] = self.picture_folder / f".unnamed-{index}.png"
+            write_photo(target, Photo(to_array(result)))
+        scores = score(result, clear, metrics[has_clear], path, self.restorer.device)
+        previewed = self.training and index % math.ceil(len(dataset) / _PREVIEWS) == 0
+        return _Scored(
+            path, item.get("gt_path"), has_clear, scores, _preview(hazy, result, clear) if previewed else None
+        )
+
+    def _name_saved_results(self, scored: dict[int, _Scored]) -> None:
+        """Other people's data sets show their paths only item by item, so names that differ are known only now."""
+        if not self._unnamed:
+            return
+        names = dict(zip(scored, _result_names(list(scored.values())), strict=True)) if scored else {}
+        for index, saved in self._unnamed.items():
+            if index in names:
+                with replacing(self._target(names[index])) as partial:
+                    saved.replace(partial)
+            saved.unlink(missing_ok=True)
+
+    def _target(self, name: str) -> Path:
+        suffix = f"_{self.settings.suffix}" if self.settings.suffix else ""
+        return Path(self.picture_folder or "", f"{name.removesuffix('.png')}{suffix}.png")
+
+
+def _result_names(images: Sequence[_Scored]) -> list[str]:
+    """A PNG name for each image and no other: its path from the folder that all share."""
+    paths = [image.hazy_path for image in images]
+    if len(set(paths)) < len(paths):  # with a meta_info file, BasicSR keeps the sub-folders of the clear images only
+        paths = [image.clear_path or image.hazy_path for image in images]
+    files = [Path(os.path.normpath(Path(path).absolute())) for path in paths]
+    shared = os.path.commonpath([file.parent for file in files])
+    # An LMDB's keys have no extension, but may hold a dot.
+    names = png_names(
+        [file.relative_to(shared).as_posix() + ("" if file.suffix.lower() in SUFFIXES else ".png") for file in files]
+    )
+    uses = Counter(name.casefold() for name in names)
+    return [
+        name if uses[name.casefold()] == 1 else f"{name.removesuffix('.png')}.{index}.png"
+        for index, name in enumerate(names)
+    ]
+
+
+def _preview(*images: Tensor | None) -> np.ndarray:
+    return side_by_side([shrink(to_array(image), _PREVIEW_SIDE) for image in images if image is not None])

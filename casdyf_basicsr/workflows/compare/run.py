@@ -10,6 +10,7 @@ from torch import Tensor
 from ...config.reading import import_custom
 from ...data import PairedHazeDataset
 from ...images import shrink, to_array
+from ...metrics.choosing import metrics_for
 from ...metrics.scoring import Scores, averages, score
 from ...metrics.settings import DEFAULT_METRICS
 from ...utils.errors import CasdyfError
@@ -67,12 +68,13 @@ def compare(settings: CompareSettings, device: torch.device) -> Comparison:
     methods: dict[str, Method] = {INPUT: lambda _, hazy: hazy}
     methods |= {name: open_method(source, dataset, device) for name, source in settings.sources.items()}
 
+    metrics = metrics_for(DEFAULT_METRICS, True)
     scores: dict[str, list[Scores]] = {name: [] for name in methods}
     for index in track(range(len(dataset)), "Scoring"):
         item = dataset[index]
         for name, method in methods.items():
             try:
-                scores[name].append(score(method(index, item["lq"]), item["gt"], DEFAULT_METRICS, item["lq_path"]))
+                scores[name].append(score(method(index, item["lq"]), item["gt"], metrics, item["lq_path"], device))
             except CasdyfError as error:
                 raise CasdyfError(f"{name}, on {item['lq_path']}: {error}") from error
 

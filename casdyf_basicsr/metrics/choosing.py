@@ -1,0 +1,104 @@
+"""From the metrics that a user names to those that score a set."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..images import to_array
+from ..utils.checked import check_arguments, unknown
+from ..utils.errors import CasdyfError
+from ..utils.registries import arguments_of
+from . import METRICS, library
+from .scoring import Better, Metric
+from .settings import DEFAULT_METRICS
+
+Sections = Mapping[str, Mapping[str, Any] | None]
+_NIQE = "calculate_niqe"
+_NIQE_BLOCK = 96
+_SHORT_NAMES = DEFAULT_METRICS | {"ciede2000": {"type": "calculate_dehaze_ciede2000"}, "niqe": {"type": _NIQE}}
+_BETTER: dict[str, Better] = {
+    "calculate_dehaze_psnr": "higher",
+    "calculate_dehaze_ssim": "higher",
+    "calculate_dehaze_ciede2000": "lower",
+    "calculate_psnr": "higher",
+    "calculate_psnr_pt": "higher",
+    "calculate_ssim": "higher",
+    "calculate_ssim_pt": "higher",
+    _NIQE: "lower",
+}
+
+
+def metrics_for(sections: Sections, has_clear: bool, at: str = "val.metrics") -> dict[str, Metric]:
+    """Those of `sections` that can score a set. NIQE steps in where none can, unless it was dropped with `~`."""
+    asked = {name: open_metric(name, x, f"{at}.{name}") for name, x in sections.items() if x is not None}
+    usable = {name: metric for name, metric in asked.items() if has_clear or not metric.needs_clear}
+    if asked and not usable and "niqe" not in sections:
+        return {"niqe": open_metric("niqe", {}, at)}
+    return usable
+
+
+def open_metric(name: str, section: Mapping[str, Any], at: str) -> Metric:
+    """The section's `type`, or else `name`, is a registered function, a short name, or one of pyiqa's metrics."""
+    from basicsr.utils.registry import METRIC_REGISTRY
+
+    registered = {key.removesuffix("_basicsr"): function for key, function in METRIC_REGISTRY} | dict(
+        iter(METRIC_REGISTRY)
+    )
+    kind = str(section.get("type", name))
+    if kind not in registered and kind in _SHORT_NAMES:
+        section = _SHORT_NAMES[kind] | {key: value for key, value in section.items() if key != "type"}
+        kind = section["type"]
+    if found := next((key for key in (kind, f"calculate_{kind}") if key in registered), None):
+        metric = _registered(found, registered[found], arguments_of(section), at)
+    elif library.offers(kind, at):
+        metric = library.open_metric(kind, arguments_of(section), at)
+    else:
+        raise CasdyfError(
+            f"{at}: {unknown('type', kind, [*_SHORT_NAMES, *registered])} (your own metrics need custom_imports or "
+            f"--import; LPIPS, BRISQUE, MUSIQ and the like need {library.INSTALL})"
+        )
+    better = section.get("better", metric.better)
+    if better not in ("higher", "lower", None):
+        raise CasdyfError(f"{at}.better: expected higher or lower, not {better!r}")
+    return replace(metric, better=better)
+
+
+def _registered(kind: str, function: Callable[..., Any], arguments: dict[str, Any], at: str) -> Metric:
+    """BasicSR calls a metric with `img`, `img2` and its section's arguments."""
+    parameters = inspect.signature(function).parameters
+    required = {name for name, parameter in parameters.items() if parameter.default is parameter.empty}
+    if "crop_border" in required:
+        arguments = {"crop_border": 0, **arguments}
+    check_arguments(function, arguments, at, supplied=("img", "img2"))
+    takes_clear = "img2" in parameters or any(x.kind == x.VAR_KEYWORD for x in parameters.values())
+
+    def as_it_expects(image: Tensor) -> Tensor | np.ndarray:
+        if function in METRICS:
+            return image
+        return image[None].clone() if kind.endswith("_pt") else to_array(image)[..., ::-1].copy()
+
+    def measure(result: Tensor, clear: Tensor | None, _: torch.device) -> float:
+        if kind == _NIQE:
+            return _niqe(function, as_it_expects(result), arguments)
+        images = {"img": result} | ({"img2": clear} if takes_clear and clear is not None else {})
+        return float(function(**{key: as_it_expects(image) for key, image in images.items()}, **arguments))
+
+    return Metric(measure, "img2" in required, getattr(function, "better", _BETTER.get(kind)))
+
+
+def _niqe(function: Callable[..., float], image: Any, arguments: dict[str, Any]) -> float:
+    if math.prod(max(side - 2 * arguments["crop_border"], 0) // _NIQE_BLOCK for side in image.shape[:2]) < 2:
+        raise CasdyfError(
+            f"is too small for NIQE, which needs two blocks of {_NIQE_BLOCK}×{_NIQE_BLOCK}. Choose other metrics, "
+            "or set val.metrics.niqe to ~."
+        )
+    try:
+        return function(img=image, **arguments)
+    except np.linalg.LinAlgError:  # a flat picture, as a network may give early in training, has no NIQE
+        return math.nan

@@ -1,0 +1,51 @@
+"""LPIPS, BRISQUE, MUSIQ and the other metrics of pyiqa (IQA-PyTorch), an optional extra."""
+
+import json
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import ops
+from ..utils.errors import CasdyfError, one_line
+from .scoring import Metric
+
+INSTALL = 'pip install ".[iqa]"'
+_PREFIX = "pyiqa_"  # for a name that is also one of ours
+
+
+def offers(kind: str, at: str) -> bool:
+    if find_spec("pyiqa") is None:
+        return False
+    try:
+        import pyiqa
+    except ImportError as error:
+        raise CasdyfError(f"{at}: cannot look for {kind!r} in pyiqa: {one_line(error)}") from error
+    return kind.removeprefix(_PREFIX) in pyiqa.list_models()
+
+
+def open_metric(kind: str, arguments: dict[str, Any], at: str) -> Metric:
+    """Builds it at once, so that a failed download shows before any training or scoring."""
+    key = kind.removeprefix(_PREFIX), json.dumps(arguments, sort_keys=True)
+    try:
+        model = _model(*key, torch.device("cpu"))
+    except Exception as error:  # downloading, unpickling and each metric's own imports all fail differently
+        raise CasdyfError(f"{at}: pyiqa cannot load {kind}: {one_line(error)}") from error
+    needs_clear = model.metric_mode == "FR"
+
+    def measure(result: Tensor, clear: Tensor | None, device: torch.device) -> float:
+        images = [result, clear] if needs_clear and clear is not None else [result]
+        with ops.full_float32():
+            return float(_model(*key, device)(*(image[None].clamp(0, 1) for image in images)))
+
+    return Metric(measure, needs_clear, "lower" if model.lower_better else "higher")
+
+
+@cache
+def _model(name: str, arguments: str, device: torch.device) -> Any:
+    import pyiqa
+
+    with torch.random.fork_rng(devices=[]):  # naming a metric must not change a run's first weights
+        return pyiqa.create_metric(name, device=device, **json.loads(arguments))
