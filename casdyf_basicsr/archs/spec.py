@@ -52,6 +52,8 @@ class Contract:
     """It stands float16 autocast."""
     graphs: bool = False
     """It can be recorded as a CUDA graph: it never waits for the GPU, and its work depends on shapes alone."""
+    as_built: Callable[[Any], bool] = lambda network: True
+    """False once one of its modules has been swapped, hooked or is the user's own. Strips and graphs are then off."""
     strip_channels: Callable[[Any], int | None] = lambda network: None
     """The channels of its full-size maps, if `ops.in_strips` gives this network's whole-image result."""
     estimates_haze: bool = False
