@@ -1,84 +1,102 @@
 """From an option file, its `_base_` files and `--force_yml` to one mapping."""
 
-import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import yaml
-from mmengine import Config
-
 from ..utils.errors import CasdyfError, one_line
+from .values import BARE, MOST_CHARACTERS, Parser, is_text
 
-_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")  # YAML 1.1 reads 4e-4 as text
-_TEXT_KEY = re.compile(r"name|suffix|dataroot_.*|pretrain_network_.*|resume_state|.*_root|hazy|clear|out")
+MOST_FILES = 32
+Options = dict[str, Any]
 
 
-def read_options(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
+def read_options(path: Path, overrides: Sequence[str] = ()) -> Options:
     """`overrides` are like `train:optim_g:lr=1e-4`."""
-    _check_syntax(path, ())
-    try:
-        options = Config.fromfile(path, import_custom_modules=False, lazy_import=False).to_dict()
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise CasdyfError(f"{path}: {one_line(error)}") from error
+    parser = Parser()
+    options = _with_bases(path, parser, children=(), opened=[])
     for override in overrides:
-        _override(options, override)
-    return _with_numbers(options)
+        _override(options, override, parser)
+    return _finished({key: value for key, value in options.items() if value is not BARE})
 
 
 def import_custom(modules: Sequence[str]) -> None:
     """Modules in the working directory are found too, as they are under `python -m`."""
-    sys.path.append(str(Path.cwd()))
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
     for module in modules:
         try:
-            import_module(module)
+            import_module(module.removesuffix(".py"))
         except ImportError as error:
             raise CasdyfError(f"custom_imports: cannot import {module}: {one_line(error)}") from error
 
 
-class _StrictLoader(yaml.SafeLoader):
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.YAMLError(f"line {key.start_mark.line + 1}: the key {key.value!r} is given twice")
-            seen.add(str(key.value))
-        return node
-
-
-def _check_syntax(path: Path, children: tuple[Path, ...]) -> None:
-    """What mmengine would let pass, or report without the file's name."""
+def _with_bases(path: Path, parser: Parser, children: tuple[Path, ...], opened: list[Path]) -> Options:
     if path.resolve() in children:
         raise CasdyfError(f"{path} is its own _base_.")
+    opened.append(path)
+    if len(opened) > MOST_FILES:
+        raise CasdyfError(f"{opened[0]} and its _base_ files are more than {MOST_FILES}.")
+    content = _read_one(path, parser, children)
+    bases = content.pop("_base_", BARE)
+    options: Options = {}
+    for base in bases if isinstance(bases, list) else [bases]:
+        if base not in (None, BARE):
+            base_path = path.parent / Path(str(base)).expanduser()
+            options = _merged(options, _with_bases(base_path, parser, (*children, path.resolve()), opened))
+    return _merged(options, content)
+
+
+def _read_one(path: Path, parser: Parser, children: tuple[Path, ...]) -> Options:
     try:
-        content = yaml.load(path.read_text(encoding="utf-8-sig"), _StrictLoader)
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MOST_CHARACTERS + 1)
+        if len(text) > MOST_CHARACTERS:
+            raise CasdyfError(f"{path} is no option file: it is over {MOST_CHARACTERS:,} characters long.")
+        content = parser.parse(text)
     except OSError as error:
-        hint = "" if children else " `casdyf options DIR` copies out the shipped option files."
-        raise CasdyfError(f"Cannot read {path}: {error.strerror}.{hint}") from error
+        hint = f"It is a _base_ of {children[-1]}" if children else "`casdyf options DIR` copies out the shipped files"
+        raise CasdyfError(f"Cannot read {path}: {error.strerror}. {hint}.") from error
     except UnicodeDecodeError as error:
         raise CasdyfError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except yaml.YAMLError as error:
+    except ValueError as error:
         raise CasdyfError(f"{path}: {one_line(error)}") from error
     if not isinstance(content, dict):
         raise CasdyfError(f"{path} is no option file: expected keys and values.")
-    if path.suffix not in (".yml", ".yaml"):  # mmengine picks its reader by this
-        raise CasdyfError(f"{path}: rename it to end in .yml or .yaml, in lower case.")
-    bases = content.get("_base_", [])
-    for base in bases if isinstance(bases, list) else [bases]:
-        _check_syntax(path.parent / str(base), (*children, path.resolve()))
+    return content
 
 
-def _override(options: dict[str, Any], override: str) -> None:
-    keys, equals, text = (part.strip() for part in override.partition("="))
+def _merged(base: Options, child: Options) -> Options:
+    if not base:
+        return child
+    from mmengine import ConfigDict  # slow to import
+
+    merged = ConfigDict(base)
+    merged.merge(_without_bare_sections(child, base))
+    return merged.to_dict()
+
+
+def _without_bare_sections(child: Any, base: Any) -> Any:
+    """A bare key over an inherited section, as when the lines under it are commented out, changes nothing."""
+    if not (isinstance(child, dict) and isinstance(base, dict)):
+        return child
+    return {
+        key: _without_bare_sections(value, base.get(key))
+        for key, value in child.items()
+        if not (value is BARE and isinstance(base.get(key), dict))
+    }
+
+
+def _override(options: Options, override: str, parser: Parser) -> None:
+    path, equals, text = (part.strip() for part in override.partition("="))
     if not equals:
         raise CasdyfError(f"--force_yml {override}: expected KEY:SUBKEY=VALUE, such as train:total_iter=1000.")
-    *parents, key = keys.split(":")
+    *parents, key = keys = tuple(path.split(":"))
     section = options
     for parent in parents:
-        if section.get(parent) is None:
+        if section.get(parent) in (None, BARE):
             section[parent] = {}
         section = section[parent]
         if not isinstance(section, dict):
@@ -86,16 +104,17 @@ def _override(options: dict[str, Any], override: str) -> None:
     try:
         if text.lower() in ("~", "none", "null"):
             section[key] = None
+        elif is_text(keys) and key != "imports":
+            section[key] = text
         else:
-            section[key] = text if _TEXT_KEY.fullmatch(key) else yaml.safe_load(text.replace("!!float", "!!float "))
-    except (yaml.YAMLError, ValueError) as error:
-        raise CasdyfError(f"--force_yml {override}: {one_line(error)}") from error
+            section[key] = parser.parse(text.replace("!!float", "!!float "), keys)
+    except ValueError as error:
+        raise CasdyfError(f"--force_yml {path}: {one_line(error)}") from error
 
 
-def _with_numbers(value: Any, key: object = "") -> Any:
+def _finished(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _with_numbers(item, name) for name, item in value.items() if name != "_delete_"}
+        return {key: _finished(item) for key, item in value.items() if key != "_delete_"}
     if isinstance(value, list):
-        return [_with_numbers(item, key) for item in value]
-    is_number = isinstance(value, str) and _EXPONENT.fullmatch(value) and not _TEXT_KEY.fullmatch(str(key))
-    return float(value) if is_number else value
+        return [_finished(item) for item in value]
+    return None if value is BARE else value

@@ -6,14 +6,20 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from ..archs import DEFAULT, declared
-from ..data.settings import LoaderSettings, PairedSettings
+from ..data.paired_settings import PairedSettings
+from ..data.settings import LoaderSettings
 from ..data.synthetic_settings import SyntheticSettings
+from ..losses import LossSettings, loss_faults
+from ..losses.term import Inputs
+from ..metrics.choosing import open_metric
 from ..metrics.settings import ValidationSettings
+from ..models import DehazeModel
 from ..models.settings import LoggerSettings, PathSettings, TrainSettings
-from ..utils.checked import Checked, FolderName, check, check_arguments
-from ..utils.errors import CasdyfError
+from ..utils.checked import Checked, FolderName, check, check_arguments, misspelt, salvage, unknown_keys
+from ..utils.errors import CasdyfError, Faults
 from ..utils.registries import arguments_of, lookup
 from ..weights import architecture
+from .batches import batch_faults
 from .reading import import_custom
 
 DATASET_SETTINGS: dict[str, type[LoaderSettings]] = {
@@ -42,7 +48,8 @@ class Run(Checked):
     name: FolderName
     """The run's folder."""
     model_type: str = "DehazeModel"
-    """With another model, such as `SRModel`, only our own classes' sections are checked."""
+    """A subclass of `DehazeModel` has the same keys, and may add its own at the top level.
+    With another model, such as `SRModel`, only the data sets and the network are checked."""
     scale: Literal[1] = 1
     """Results have their input's size."""
     num_gpu: Literal["auto"] | NonNegativeInt = "auto"
@@ -54,7 +61,7 @@ class Run(Checked):
     datasets: dict[str, Section | None]
     """`train`, then `val`, `val_2`, ...; in a test file `test`, `test_2`, .... `~` drops an inherited set."""
     network_g: Section | None = None
-    """A registered network and its arguments. A test file may leave it to the checkpoint."""
+    """A registered network and its arguments. Pretrained weights fill in what this leaves out."""
 
 
 class DehazeRun(Run):
@@ -69,98 +76,142 @@ class _ForeignDataset(LoaderSettings, extra="allow"):
     pass
 
 
+class _SubclassRun(DehazeRun, extra="allow"):
+    pass
+
+
 class _ForeignRun(Run, extra="allow"):
     pass
 
 
 def check_options(options: Section, is_train: bool) -> Section:
-    ours = options.get("model_type", "DehazeModel") == "DehazeModel"
-    run = check(DehazeRun if ours else _ForeignRun, options, "")
-    if run.custom_imports is not None:
-        import_custom(run.custom_imports.imports)
-    lookup("MODEL", run.model_type, "model_type")
-    checked = run.model_dump(mode="json")
-    checked["datasets"] = _check_datasets(run.datasets, is_train)
-    checked["path"] = {
-        key: str(Path(value).expanduser()) if isinstance(value, str) else value
-        for key, value in (checked.get("path") or {}).items()
-    }
-    if run.network_g is not None:
-        checked["network_g"] = _check_network(run.network_g)
+    """The options with their defaults. Each part is checked on its own, so that all faults are raised together."""
+    faults = Faults()
+    with faults.noted():
+        import_custom_section(options)
+    faults.raise_any()  # or every class of theirs would be called unknown
+    group = _group_for(options, faults)
+    run = salvage(group, options, "", faults)
+    datasets = _check_datasets(_section(options, "datasets"), is_train, faults)
+    ours = issubclass(group, DehazeRun)
+    has_weights = ours and bool(_section(options, "path").get("pretrain_network_g"))
+    network = options.get("network_g")
+    with faults.noted():
+        network = _check_network(network, has_weights) if isinstance(network, dict) else None
+
     if is_train:
-        _check_training(checked)
-    elif ours and not checked["path"]["pretrain_network_g"]:
-        raise CasdyfError("path.pretrain_network_g: a test needs weights")
-    if isinstance(run, DehazeRun):
-        _check_parts(run)
-        checked["val"] = checked["val"] if is_train else (run.val or ValidationSettings()).model_dump(mode="json")
+        required = ("train",) if has_weights else ("network_g", "train")
+        faults.add(*(f"{key}: Field required" for key in required if options.get(key) is None))
+        train = _section(options, "train")
+        faults.add(*(_term_faults(train) if ours else _sr_model_faults(options)))
+        if "train" in datasets:
+            faults.add(*batch_faults(datasets["train"], train, _network_name(options, has_weights)))
+    elif ours and not has_weights:
+        faults.add("path.pretrain_network_g: a test needs weights")
+    if ours:
+        _check_metrics(_section(options, "val"), faults)
+    faults.raise_any()
+
+    assert run is not None
+    checked = run.model_dump(mode="json") | {"datasets": datasets, "network_g": network}
+    checked["path"] = {key: _expanded(value) for key, value in _section(checked, "path").items()}
+    if ours and not is_train and checked["val"] is None:
+        checked["val"] = ValidationSettings().model_dump(mode="json")
     return checked
 
 
-def _check_datasets(sections: dict[str, Section | None], is_train: bool) -> dict[str, Section]:
+def import_custom_section(options: Section) -> None:
+    if options.get("custom_imports") is not None:
+        import_custom(check(CustomImports, options["custom_imports"], "custom_imports").imports)
+
+
+def _group_for(options: Section, faults: Faults) -> type[Run]:
+    model = None
+    with faults.noted():
+        model = lookup("MODEL", options.get("model_type", "DehazeModel"), "model_type")
+    if model is DehazeModel:
+        return DehazeRun
+    if isinstance(model, type) and issubclass(model, DehazeModel):
+        known = DehazeRun.model_fields
+        faults.add(*unknown_keys(misspelt(map(str, options), known), known, "top level"))
+        return _SubclassRun
+    return _ForeignRun
+
+
+def _section(options: Section, key: str) -> Section:
+    """Empty if it is no section, which the schema reports."""
+    return options[key] if isinstance(options.get(key), dict) else {}
+
+
+def _expanded(value: Any) -> Any:
+    return str(Path(value).expanduser()) if isinstance(value, str) and value else value
+
+
+def _check_datasets(sections: Section, is_train: bool, faults: Faults) -> dict[str, Section]:
+    given = {str(key): section for key, section in sections.items() if isinstance(section, dict)}
+    if not given or (is_train and "train" not in given):
+        faults.add(f"datasets.{'train' if is_train else 'test'}: Field required")
     checked: dict[str, Section] = {}
-    for key, section in sections.items():
-        if section is None:
-            continue
+    for key, section in given.items():
         at, phase = f"datasets.{key}", key.split("_")[0]
         if not (key == "train" or phase == "val" if is_train else phase in ("val", "test")):
             known = "a training file has train, val, val_2, ..." if is_train else "a test file has test, test_2, ..."
-            raise CasdyfError(f"{at}: {known}")
-        lookup("DATASET", section.get("type"), at)
-        group = DATASET_SETTINGS.get(section["type"], _ForeignDataset)
-        settings = check(group, {"name": key, **section, "phase": phase}, at)
+            faults.add(f"{at}: {known}")
+        group: type[LoaderSettings] = _ForeignDataset
+        with faults.noted():
+            if lookup("DATASET", section.get("type"), at).__module__.startswith("casdyf_basicsr."):
+                group = DATASET_SETTINGS[section["type"]]
+        settings = salvage(group, {"name": key, **section, "phase": phase}, at, faults)
+        if settings is None:
+            continue
         if key != "train" and settings.name in (other["name"] for at, other in checked.items() if at != "train"):
-            raise CasdyfError(f"{at}.name: another set is called {settings.name!r} too")
+            faults.add(f"{at}.name: another set is called {settings.name!r} too")
         checked[key] = {
-            name: str(Path(value).expanduser()) if name.startswith("dataroot") and isinstance(value, str) else value
+            name: _expanded(value) if name.startswith("dataroot") else value
             for name, value in settings.model_dump(mode="json").items()
         }
-    if not checked or (is_train and "train" not in checked):
-        raise CasdyfError(f"datasets.{'train' if is_train else 'test'}: Field required")
+        if key == "train" and group is not _ForeignDataset and checked[key]["gt_size"] is None:
+            faults.add("datasets.train.gt_size: Field required")
     return checked
 
 
-def _check_network(section: Section) -> Section:
-    name = section.get("type", DEFAULT)
+def _network_name(options: Section, has_weights: bool) -> object:
+    return _section(options, "network_g").get("type", None if has_weights else DEFAULT)
+
+
+def _check_network(section: Section, has_weights: bool) -> Section:
+    """Pretrained weights fill in what the section leaves out, so with them nothing is required and nothing added."""
+    if has_weights and "type" not in section:
+        return section
+    name, arguments = section.get("type", DEFAULT), arguments_of(section)
     kind = architecture(name)
     if schema := declared(kind).settings:
-        return {"type": name, **check(schema, arguments_of(section), "network_g").model_dump(mode="json")}
-    check_arguments(kind, arguments_of(section), "network_g")
-    return section
+        settings = check(schema, arguments, "network_g")
+        return {"type": name, **settings.model_dump(mode="json", exclude_unset=has_weights)}
+    check_arguments(kind, arguments, "network_g", partial=has_weights)
+    return {"type": name, **section}
 
 
-def _check_training(options: Section) -> None:
-    for key in ("network_g", "train"):
-        if options.get(key) is None:
-            raise CasdyfError(f"{key}: Field required")
-    data, parts = options["datasets"]["train"], options["train"].get("micro_batches", 1)
-    batch, crop = data["batch_size_per_gpu"], data.get("gt_size")
-    if batch % parts:
-        raise CasdyfError(f"train.micro_batches: {parts} does not divide the batch of {batch}")
-    if crop is None and data["type"] in DATASET_SETTINGS:
-        raise CasdyfError("datasets.train.gt_size: Field required")
-    name = options["network_g"]["type"]
-    contract = declared(architecture(name))
-    if batch // parts < contract.least_batch:
-        raise CasdyfError(
-            f"datasets.train.batch_size_per_gpu: {name} needs {contract.least_batch} or more images at a time (in each "
-            "of train.micro_batches). To save memory, set train.recompute"
-        )
-    if crop is not None and not contract.trains_on(crop if isinstance(crop, list) else [crop]):
-        raise CasdyfError(
-            f"datasets.train.gt_size: {name} trains on multiples of {contract.train_multiple}, "
-            f"from {contract.train_smallest} up, not {crop}"
-        )
+def _term_faults(train: Section) -> list[str]:
+    terms = salvage(LossSettings, train, "train", Faults())
+    return loss_faults(terms.losses) if terms else []
 
 
-def _check_parts(run: DehazeRun) -> None:
-    if run.train is not None:
-        loss = run.train.pixel_opt
-        check_arguments(lookup("LOSS", loss.get("type"), "train.pixel_opt"), arguments_of(loss), "train.pixel_opt")
-    for name, metric in (run.val.metrics if run.val else {}).items():
-        if metric is not None:
-            at = f"val.metrics.{name}"
-            function = lookup("METRIC", metric.get("type"), at)
-            check_arguments(function, arguments_of(metric), at, supplied=("img", "img2"))
-            if metric.get("better", "higher") not in ("higher", "lower"):
-                raise CasdyfError(f"{at}.better: expected higher or lower")
+def _sr_model_faults(options: Section) -> list[str]:
+    faults = Faults()
+    for key in ("pixel_opt", "perceptual_opt") if options.get("model_type") == "SRModel" else ():
+        if term := _section(_section(options, "train"), key):
+            with faults.noted():
+                kind = lookup("LOSS", term.get("type"), f"train.{key}")
+                check_arguments(kind, arguments_of(term), f"train.{key}")
+                if hasattr(kind, "forward") and Inputs.of(kind, f"train.{key}").hazy:
+                    raise CasdyfError(f"train.{key}: {term['type']} needs the hazy image, so model_type: DehazeModel")
+    return faults.found
+
+
+def _check_metrics(val: Section, faults: Faults) -> None:
+    settings = salvage(ValidationSettings, {"metrics": val["metrics"]} if "metrics" in val else {}, "val", faults)
+    for name, section in (settings.metrics if settings else {}).items():
+        if section is not None:
+            with faults.noted():
+                open_metric(name, section, f"val.metrics.{name}")

@@ -1,25 +1,32 @@
 """Running BasicSR's pipelines from our own commands."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from basicsr.test import test_pipeline
-from basicsr.train import train_pipeline
-
-from ..runs import lock
-from .launch import note_failure
+from .takeover import connect
 
 
 def run_pipeline(arguments: Sequence[str], is_train: bool) -> None:
     """The pipelines take their arguments from `sys.argv` alone."""
-    own_arguments = sys.argv
-    sys.argv = [f"casdyf {'train' if is_train else 'test'}", *arguments]
+    kind, own_arguments = "train" if is_train else "test", sys.argv
+    sys.argv = [f"casdyf {kind}", *arguments]
     try:
-        (train_pipeline if is_train else test_pipeline)(str(Path.cwd()))
+        connect(f"{kind}:{kind}_pipeline")
+        _run(getattr(sys.modules[f"basicsr.{kind}"], f"{kind}_pipeline"))
+    finally:
+        sys.argv = own_arguments
+
+
+def _run(stock_pipeline: Callable[[str], None]) -> None:
+    # Imported only now that this BasicSR is known to have what they need.
+    from ..runs import lock
+    from .launch import note_failure
+
+    try:
+        stock_pipeline(str(Path.cwd()))
     except (Exception, KeyboardInterrupt):
         note_failure()
         raise
     finally:
-        sys.argv = own_arguments
         lock.release()

@@ -4,42 +4,62 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from importlib.machinery import ModuleSpec
     from types import ModuleType
+    from typing import Any
 
 
 class _BasicsrFinder:
     def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
         if name != "basicsr":
             return None
-        specs = (finder.find_spec(name, None) for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, specs), None)
-        if spec is None or spec.loader is None:
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, None) for finder in others)), None)
+        if spec is None or not hasattr(spec.loader, "exec_module"):
             return spec
-        execute = spec.loader.exec_module
+        loader: Any = spec.loader
+        execute = loader.exec_module
 
-        def execute_and_register(module: "ModuleType") -> None:
-            restore_functional_tensor()
-            restore_distutils()
+        def execute_and_connect(module: "ModuleType") -> None:
+            if module.__name__ != name:  # a zip file has one loader for all its modules
+                return execute(module)
+            _harmlessly(restore_functional_tensor)
+            _harmlessly(restore_distutils)
             execute(module)
-            _register()
+            return _harmlessly(_connect)
 
-        spec.loader.exec_module = execute_and_register  # type: ignore[method-assign]
+        loader.exec_module = execute_and_connect
         return spec
 
 
 def install() -> None:
+    sys.meta_path.insert(0, _BasicsrFinder())
     if "basicsr" in sys.modules:
-        _register()
-    else:
-        sys.meta_path.insert(0, _BasicsrFinder())
+        _harmlessly(_connect)
+
+
+def _harmlessly(step: "Callable[[], None]") -> None:
+    """Any program on this machine may import a `basicsr` of its own, and none may fail because of us."""
+    try:
+        step()
+    except Exception as error:
+        print(f"Warning: casdyf_basicsr cannot plug into BasicSR: {error!r}", file=sys.stderr)
 
 
 def restore_functional_tensor() -> None:
     """BasicSR's PyPI release imports one function from a module that torchvision has since removed."""
-    from torchvision.transforms import functional
+    from importlib import import_module
+    from types import ModuleType
 
-    sys.modules.setdefault("torchvision.transforms.functional_tensor", functional)
+    def look_up(name: str) -> object:  # only when asked: another project's `basicsr` may not use torchvision at all
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(import_module("torchvision.transforms.functional"), name)
+
+    stand_in = ModuleType("torchvision.transforms.functional_tensor")
+    vars(stand_in)["__getattr__"] = look_up
+    sys.modules.setdefault(stand_in.__name__, stand_in)
 
 
 def restore_distutils() -> None:
@@ -50,7 +70,7 @@ def restore_distutils() -> None:
         import_module("setuptools")
 
 
-def _register() -> None:
-    from .registration import register
+def _connect() -> None:
+    from .takeover import connect_if_possible
 
-    register()
+    connect_if_possible()

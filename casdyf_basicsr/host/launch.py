@@ -41,6 +41,8 @@ def _own_gpu(launcher: str) -> int:
 
 def join_processes(launcher: str, on_gpu: bool, dist_params: dict[str, Any]) -> None:
     """BasicSR insists on NCCL, picks the GPU by global rank, and forces the slow `spawn` on loader workers."""
+    if distributed.is_initialized():  # a script that trains and then tests
+        return
     backend = "cpu:gloo,cuda:nccl" if on_gpu and dist_params["backend"] == "nccl" else "gloo"
     if launcher == "slurm":
         init_dist(launcher, backend, port=dist_params["port"])

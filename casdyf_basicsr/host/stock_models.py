@@ -1,23 +1,54 @@
 """Repairs to BasicSR's BaseModel, for runs that put our classes under one of its models, such as SRModel."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 import torch
+from basicsr.utils import check_resume
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from ..archs import Network
+from ..data.stages import stages_of
+from ..models.settings import TrainSettings
+from ..models.shared_norm import share_norms, wants_shared_norms
 from ..weights import load_weights, read_checkpoint
+
+logger = logging.getLogger("basicsr")
+_READ_UNDER_SR_MODEL = {
+    *("total_iter", "warmup_iter", "optim_g", "scheduler", "ema_decay", "pixel_opt", "perceptual_opt"),
+    "sync_batch_norm",
+}
 
 
 def with_repairs(stock_model: type) -> type:
     return type(stock_model.__name__, (_Repairs, stock_model), {})
 
 
+def point_at_resumed_networks(opt: dict[str, Any], state: dict[str, Any]) -> None:
+    """Each network loads the file saved with `state`, but those in `path.ignore_resume_networks` start as new."""
+    paths, checkpoint = opt["path"], Path(state["checkpoint"])
+    own_folder, paths["models"] = paths["models"], str(checkpoint.parent)  # the state may be another run's
+    check_resume(opt, state["iter"])
+    paths["models"] = own_folder
+    if "network_g" not in (paths.get("ignore_resume_networks") or ()):
+        paths["pretrain_network_g"] = str(checkpoint)
+
+
 class _Repairs:
+    def __init__(self: Any, opt: dict[str, Any]) -> None:
+        super().__init__(opt)  # type: ignore[call-arg]
+        if isinstance(self.get_bare_model(getattr(self, "net_g", None)), Network):
+            for name, loss in vars(self).items():
+                if name.startswith("cri_") and isinstance(loss, nn.Module) and not getattr(loss, "all_scales", False):
+                    loss.register_forward_pre_hook(_result_alone)
+        if opt["is_train"] and opt["model_type"] == "SRModel":
+            _warn_of_unread_keys(opt["train"])
+
     def load_network(self: Any, net: nn.Module, load_path: str, strict: bool = True, param_key: Any = "params") -> None:
         """BasicSR can't read the authors' checkpoints."""
-        load_weights(self.get_bare_model(net), read_checkpoint(Path(load_path), param_key), strict)
+        load_weights(self.get_bare_model(net), read_checkpoint(load_path, param_key), strict)
 
     def model_ema(self: Any, decay: float = 0.999) -> None:
         """BasicSR's EMA leaves BatchNorm's statistics as they were at the start."""
@@ -31,5 +62,23 @@ class _Repairs:
         if not self.opt["dist"]:
             return net
         devices = [torch.cuda.current_device()] if self.device.type == "cuda" else None
-        unused = self.opt.get("find_unused_parameters", False)
+        ours = isinstance(net, Network) and self.is_train
+        batch = min(stage.batch for stage in stages_of(self.opt["datasets"]["train"])) if ours else 0
+        if ours and wants_shared_norms(self.opt["train"].get("sync_batch_norm", "auto"), batch, self.opt["world_size"]):
+            share_norms(net)
+        unused = ours or self.opt.get("find_unused_parameters", False)  # most losses leave the smaller outputs unused
         return DistributedDataParallel(net, devices, broadcast_buffers=False, find_unused_parameters=unused)
+
+
+def _result_alone(_: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """In training our networks return a list with the result last, and BasicSR's losses take one tensor."""
+    return (inputs[0][-1], *inputs[1:]) if inputs and isinstance(inputs[0], list) else inputs
+
+
+def _warn_of_unread_keys(train: dict[str, Any]) -> None:
+    defaults = {key: field.default for key, field in TrainSettings.model_fields.items()}
+    ours = [key for key in train if key in defaults or str(key).endswith("_opt")]
+    if unread := [
+        f"train.{key}" for key in ours if key not in _READ_UNDER_SR_MODEL and train[key] != defaults.get(key)
+    ]:
+        logger.warning(f"SRModel ignores {', '.join(unread)}. Those need model_type: DehazeModel.")

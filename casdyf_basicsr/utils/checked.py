@@ -1,13 +1,24 @@
 """The base of every group of settings, and the messages for mistakes in one."""
 
 import inspect
+import reprlib
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
 
-from .errors import CasdyfError
+from .errors import Faults
+
+_MARK_UNKNOWN_KEYS, _SKIP_UNKNOWN_KEYS = {"unknown": "mark"}, {"unknown": "skip"}
+
+
+@dataclass
+class _Unknown:
+    """Stands in for an unknown key's value, so that pydantic's error tells which keys the section has."""
+
+    known: list[str]
 
 
 class Checked(BaseModel):
@@ -21,12 +32,16 @@ class Checked(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, values: Any) -> Any:
-        if isinstance(values, Mapping) and cls.model_config["extra"] == "forbid":
-            for key in values:
-                if key not in cls.model_fields:
-                    raise ValueError(unknown("key", key, cls.model_fields))
-        return values
+    def _handle_unknown_keys(cls, values: Any, info: ValidationInfo) -> Any:
+        if not isinstance(values, Mapping) or cls.model_config["extra"] != "forbid":
+            return values
+        strangers = [key for key in values if key not in cls.model_fields]
+        kept = {key: value for key, value in values.items() if key in cls.model_fields}
+        if info.context == _MARK_UNKNOWN_KEYS:
+            return kept | {str(key): _Unknown(list(cls.model_fields)) for key in strangers}
+        if strangers and info.context != _SKIP_UNKNOWN_KEYS:
+            raise ValueError(unknown("key", strangers[0], cls.model_fields))
+        return kept
 
 
 def _folder_name(name: str) -> str:
@@ -40,41 +55,101 @@ Group = TypeVar("Group", bound=BaseModel)
 
 
 def check(group: type[Group], values: Any, at: str) -> Group:
-    """`at` is where `values` stand in the option file, such as `datasets.train`."""
-    try:
-        return group.model_validate(values)
-    except ValidationError as error:
-        problems = []
-        for problem in error.errors():
-            key = ".".join(str(part) for part in (at, *problem["loc"]) if part != "")
-            given = "" if problem["type"] in ("missing", "value_error") else f", not {problem['input']!r}"
-            problems.append(f"{key or 'top level'}: {problem['msg'].removeprefix('Value error, ')}{given}")
-        raise CasdyfError("; ".join(problems)) from None
+    """Raises with every fault. `at` is where `values` stand in the option file, such as `datasets.train`."""
+    faults = Faults()
+    settings = salvage(group, values, at, faults)
+    faults.raise_any()
+    assert settings is not None
+    return settings
+
+
+def salvage(group: type[Group], values: Any, at: str, faults: Faults) -> Group | None:
+    """Adds to `faults`. If those are only unknown keys, it still returns the settings, so that checking can go on."""
+    # Pydantic runs the rules between a group's fields only once it has no unknown key, hence the second pass.
+    for context in (_MARK_UNKNOWN_KEYS, _SKIP_UNKNOWN_KEYS):
+        try:
+            return group.model_validate(values, context=context)
+        except ValidationError as error:
+            faults.add(*_explained(error, values, at))
+    return None
+
+
+def _explained(error: ValidationError, values: Any, at: str) -> list[str]:
+    strangers: dict[str, tuple[list[str], list[str]]] = {}
+    demands: dict[tuple[str, str], dict[str, None]] = {}  # a union makes one for each of its members
+    for problem in error.errors():
+        given, place = problem["input"], problem["loc"]
+        if isinstance(given, _Unknown):
+            strangers.setdefault(_key(at, values, place[:-1]), ([], given.known))[0].append(str(place[-1]))
+            continue
+        key = f"{_key(at, values, place[:-1])}.{place[-1]}" if problem["type"] == "missing" else _key(at, values, place)
+        instead = "" if problem["type"] in ("missing", "value_error") else f", not {reprlib.repr(given)}"
+        demands.setdefault((key.lstrip("."), instead), {})[problem["msg"].removeprefix("Value error, ")] = None
+    faults = [fault for key, found in strangers.items() for fault in unknown_keys(*found, key or "top level")]
+    for (key, instead), messages in demands.items():
+        faults.append(f"{key or 'top level'}: {' or '.join(messages).replace('or Input should be', 'or')}{instead}")
+    return faults
+
+
+def _key(at: str, values: Any, place: Iterable[int | str]) -> str:
+    """The dotted key, without pydantic's names for the members of a union."""
+    parts = [at] if at else []
+    for part in place:
+        entries = dict(enumerate(values)) if isinstance(values, list | tuple) else values
+        if isinstance(entries, Mapping) and part in entries:
+            values = entries[part]
+            parts.append(str(part))
+    return ".".join(parts)
 
 
 def check_arguments(
-    function: Callable[..., Any], arguments: Mapping[str, Any], at: str, supplied: Collection[str] = ()
+    function: Callable[..., Any],
+    arguments: Mapping[str, Any],
+    at: str,
+    supplied: Collection[str] = (),
+    partial: bool = False,
 ) -> None:
-    """For classes and functions without a schema, by their signature. The caller will add those named in `supplied`."""
+    """For classes and functions without a schema, by their signature.
+
+    The caller will add those named in `supplied` and, if `partial`, any that are missing.
+    """
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in supplied]
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters)
-    for key in arguments.keys() - named.keys():
-        if not takes_any or get_close_matches(str(key), named, cutoff=0.85):
-            raise CasdyfError(f"{at}: {unknown('key', key, named)}")
+    strangers = [str(key) for key in arguments if key not in named]
+    faults = Faults()
+    faults.add(*unknown_keys(misspelt(strangers, named) if takes_any else strangers, named, at))
     for name, parameter in named.items():
-        if name not in arguments and parameter.default is parameter.empty:
-            raise CasdyfError(f"{at}.{name}: Field required")
+        if name not in arguments and parameter.default is parameter.empty and not partial:
+            faults.add(f"{at}.{name}: Field required")
         choices = get_args(parameter.annotation) if get_origin(parameter.annotation) is Literal else None
         if name in arguments and choices and arguments[name] not in choices:
-            raise CasdyfError(f"{at}.{name}: {unknown('value', arguments[name], map(str, choices))}")
+            faults.add(f"{at}.{name}: {unknown('value', arguments[name], map(str, choices))}")
         if type(parameter.default) in (int, float) and isinstance(arguments.get(name), str):
-            raise CasdyfError(f"{at}.{name}: expected a number, not {arguments[name]!r}")
+            faults.add(f"{at}.{name}: expected a number, not {arguments[name]!r}")
+    faults.raise_any()
+
+
+def misspelt(keys: Iterable[str], known: Collection[str]) -> list[str]:
+    """Where any key is allowed, those that are all but a known one."""
+    return [key for key in keys if key not in known and get_close_matches(key, known, cutoff=0.85)]
+
+
+def unknown_keys(keys: Collection[str], known: Collection[str], at: str) -> list[str]:
+    """A message for each near miss, and one for all the others."""
+    others = [key for key in keys if not _nearest(key, known)]
+    if len(others) < 2:
+        return [f"{at}: {unknown('key', key, known)}" for key in keys]
+    listed = f"{at}: unknown keys {', '.join(map(repr, others))}; choose from {', '.join(sorted(known))}"
+    return [listed, *unknown_keys([key for key in keys if key not in others], known, at)]
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     known = sorted(known)
-    close = [x for x in known if x.casefold() == str(name).casefold()] or get_close_matches(str(name), known, 1)
-    return f"unknown {kind} {name!r}; " + (
-        f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
-    )
+    close = _nearest(str(name), known)
+    return f"unknown {kind} {name!r}; " + (f"did you mean {close!r}?" if close else f"choose from {', '.join(known)}")
+
+
+def _nearest(name: str, known: Collection[str]) -> str | None:
+    close = [x for x in known if x.casefold() == name.casefold()] or get_close_matches(name, known, 1, cutoff=0.7)
+    return close[0] if close else None

@@ -52,8 +52,12 @@ def test_shipped_training_runs_have_names_of_their_own():
         b"\xef\xbb\xbf" + TEXT.replace("\n", "\r\n").encode(),
         TEXT.replace("!!float ", "").encode(),
         TEXT.replace("1749000", "1.749e6").encode(),
+        TEXT.replace("1749000", "1_749_000").encode(),
+        TEXT.replace(" ", "\xa0").encode(),
+        TEXT.replace(": ~", ":").encode(),
+        TEXT.replace("network_g: ~", "network_g: None").encode(),
     ],
-    ids=["windows", "bare exponents", "steps as an exponent"],
+    ids=["windows", "bare exponents", "exponent steps", "thousands", "no-break spaces", "bare keys", "None"],
 )
 def test_reads_the_same_as_the_clean_file_also_as_a_base(content):
     Path("base.yml").write_bytes(content)
@@ -90,6 +94,8 @@ def test_force_yml_gives_numbers_text_and_new_keys():
         ("name=..", "usable as a folder's name"),
         ("scale=4", "scale: Input should be 1"),
         ("train.total_iter", "expected KEY:SUBKEY=VALUE"),
+        ("train:cuda_graph=perhaps", "train.cuda_graph: Input should be 'auto' or a valid boolean"),
+        ("path:ignore_resume_networks=[network_g]", "path: unknown key 'ignore_resume_networks'"),
         ("custom_imports:imports=nowhere", "cannot import nowhere"),
     ],
 )

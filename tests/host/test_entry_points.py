@@ -97,7 +97,8 @@ def test_two_ranks_hold_the_same_weights_and_score_as_one_process():
 def test_ranks_exit_straight_after_an_exchange():
     """Guards a hang under PyTorch 2.6. Under 2.14 it passes without the fix too."""
     Path("leave.py").write_text(
-        "import faulthandler, sys\n"
+        "import faulthandler, sys, torch.distributed as d\n"
+        "d.destroy_process_group = lambda leave=d.destroy_process_group: (leave(), print('has left'))\n"
         "from casdyf_basicsr.utils import ranks\n"
         "from casdyf_basicsr.host.launch import join_processes\n"
         "join_processes('pytorch', False, {'backend': 'gloo'})\n"
@@ -105,7 +106,8 @@ def test_ranks_exit_straight_after_an_exchange():
         "sys.setswitchinterval(1000)  # gloo's threads get the GIL only if we give it up\n"
         "print(f'{sum(ranks.anywhere(ranks.rank() == 1) for _ in range(20))} agreed')\n"
     )
-    assert shell(*TORCHRUN, "leave.py").count("20 agreed") == 2
+    output = shell(*TORCHRUN, "leave.py")
+    assert output.count("20 agreed") == output.count("has left") == 2
 
 
 def test_a_mistake_is_one_line_and_creates_nothing():

@@ -1,0 +1,47 @@
+"""Whether the network can train on the batches and crops that the options ask for."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..archs import Contract, declared
+from ..data.stages import stages_of
+from ..models.settings import TrainSettings
+from ..models.shared_norm import wants_shared_norms
+from ..utils import ranks
+from ..utils.checked import salvage
+from ..utils.errors import Faults
+from ..weights import architecture
+
+Section = dict[str, Any]
+
+
+def batch_faults(data: Section, train: Section, name: object) -> Iterator[str]:
+    """`data` has been checked. `train` and the network's `name` may have faults, which are reported elsewhere."""
+    given = {key: train[key] for key in ("micro_batches", "sync_batch_norm") if key in train}
+    settings = salvage(TrainSettings, {"total_iter": 1, **given}, "train", Faults()) or TrainSettings(total_iter=1)
+    contract = Contract()
+    with Faults().noted():
+        contract = declared(architecture(name))
+    stages, parts, processes = stages_of(data), settings.micro_batches, ranks.announced_world_size()
+    batch_key = "mini_batch_sizes" if data.get("mini_batch_sizes") else "batch_size_per_gpu"
+    crop_key = "gt_sizes" if data.get("gt_sizes") else "gt_size"
+
+    fewest = max(min(stage.batch for stage in stages) // parts, 1)
+    shared = wants_shared_norms(settings.sync_batch_norm, fewest, processes)
+    if fewest * (processes if shared else 1) < contract.least_batch:
+        yield (
+            f"datasets.train.{batch_key}: {name} needs {contract.least_batch} or more images at a time (in each of "
+            "train.micro_batches, over the processes that share BatchNorm). To save memory, set train.recompute"
+        )
+    for stage in stages:
+        if stage.batch % parts:
+            yield f"train.micro_batches: {parts} does not divide the batch of {stage.batch}"
+        crop = stage.crop or data.get("gt_size") or []
+        sides = list(crop) if isinstance(crop, list | tuple) else [crop]
+        if not all(isinstance(side, int) for side in sides):
+            yield f"datasets.train.{crop_key}: expected a whole number, not {crop!r}"
+        elif not contract.trains_on(sides):
+            yield (
+                f"datasets.train.{crop_key}: {name} trains on multiples of {contract.train_multiple}, "
+                f"from {contract.train_smallest} up, not {'×'.join(map(str, sides))}"
+            )
