@@ -1,9 +1,10 @@
 """Finding, decoding and encoding images, for training, scoring and dehazing alike."""
 
 from .arrays import shrink, side_by_side, to_array, to_tensor
-from .decoding import MAX_PIXELS, Photo, decode, read_photo
+from .decoding import decode, read_photo
 from .encoding import write_photo
-from .names import SUFFIXES, list_images, natural_key, png_names
+from .names import SUFFIXES, list_images, list_photos, natural_key, passed_over_note, png_names, result_names
+from .photo import MAX_PIXELS, Photo
 
 __all__ = [
     "MAX_PIXELS",
@@ -11,9 +12,12 @@ __all__ = [
     "Photo",
     "decode",
     "list_images",
+    "list_photos",
     "natural_key",
+    "passed_over_note",
     "png_names",
     "read_photo",
+    "result_names",
     "shrink",
     "side_by_side",
     "to_array",

@@ -11,16 +11,22 @@ from ..utils.errors import CasdyfError
 
 SUFFIXES = {
     ".png": "PNG",
-    ".jpg": "JPEG",
-    ".jpeg": "JPEG",
-    ".jfif": "JPEG",
-    ".tif": "TIFF",
-    ".tiff": "TIFF",
+    **dict.fromkeys([".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"], "JPEG"),
+    **dict.fromkeys([".tif", ".tiff"], "TIFF"),
     ".webp": "WEBP",
     ".bmp": "BMP",
+    **dict.fromkeys([".heic", ".heif", ".hif"], "HEIC"),
 }
-_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+_RAW = "3fr arw cr2 cr3 crw dcr dng erf fff gpr iiq kdc mef mos mrw nef nrw orf pef raf raw rw2 rwl sr2 srf srw x3f"
+_OTHER_PICTURES = "avif exr gif hdr j2k jp2 jxl jxr pbm pgm pnm ppm psb psd qoi tga xcf"
+UNREADABLE = {f".{suffix}": "a camera raw file" for suffix in _RAW.split()} | {
+    f".{suffix}": f"in the {suffix.upper()} format" for suffix in _OTHER_PICTURES.split()
+}
+"""Pictures that we can't open. Whoever brings one is told so."""
+_WRITTEN_AS_JPEG = (".heic", ".heif", ".hif", ".mpo")
+_SYSTEM_NAMES = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "Thumbs.db", "desktop.ini"}
 _NUMBER = re.compile(r"([0-9]+)")
+_NAMED_IN_A_NOTE = 3
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
@@ -28,26 +34,59 @@ def natural_key(name: str) -> tuple[list[str | int], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(_NUMBER.split(name.casefold()))], name
 
 
+def suffix_of(name: str) -> str:
+    return splitext(name)[1].lower()
+
+
 def list_images(root: Path, suffixes: Collection[str] = SUFFIXES) -> list[str]:
     """Paths below `root`, with `/` between folders, in natural order. Hidden and system files are left out."""
-    names: list[str] = []
+    images, _, dangling = _walk(root, suffixes)
+    if dangling:  # it may have led to a whole folder of them
+        raise dangling_link(root / dangling[0])
+    return sorted(images, key=natural_key)
+
+
+def list_photos(root: Path, more_suffixes: Collection[str] = ()) -> tuple[list[str], list[str]]:
+    """What someone would expect to be dehazed, even if `read_photo` will refuse it; and the other files."""
+    photos, others, dangling = _walk(root, {*SUFFIXES, *UNREADABLE, *more_suffixes})
+    return sorted(photos + dangling, key=natural_key), sorted(others, key=natural_key)
+
+
+def _walk(root: Path, suffixes: Collection[str]) -> tuple[list[str], list[str], list[str]]:
+    """The files with one of `suffixes`, the other files, and the links that lead nowhere."""
+    wanted: list[str] = []
+    others: list[str] = []
+    dangling: list[str] = []
 
     def visit(folder: Path, prefix: str, ancestors: set[Path]) -> None:
         if (real := folder.resolve()) in ancestors:  # a link back up
             return
         for entry in os.scandir(folder):
-            if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+            if entry.name.startswith(".") or entry.name in _SYSTEM_NAMES:
                 continue
-            if entry.is_dir():
+            if entry.is_symlink() and not Path(entry).exists():
+                dangling.append(prefix + entry.name)
+            elif entry.is_dir():
                 visit(Path(entry), f"{prefix}{entry.name}/", ancestors | {real})
-            elif splitext(entry.name)[1].lower() in suffixes:
-                names.append(prefix + entry.name)
+            else:
+                (wanted if suffix_of(entry.name) in suffixes else others).append(prefix + entry.name)
 
     try:
         visit(root, "", set())
     except OSError as error:
         raise CasdyfError(f"Cannot list {error.filename}: {error.strerror}.") from error
-    return sorted(names, key=natural_key)
+    return wanted, others, dangling
+
+
+def dangling_link(path: Path) -> CasdyfError:
+    return CasdyfError(f"{path} is a link to {path.readlink()}, which does not exist.")
+
+
+def passed_over_note(files: Sequence[str | Path]) -> str:
+    """One line that names the files which were left out, or nothing if there are none."""
+    more = f" and {len(files) - _NAMED_IN_A_NOTE} more" * (len(files) > _NAMED_IN_A_NOTE)
+    note = f"Passed over, as not images that we read: {', '.join(map(str, files[:_NAMED_IN_A_NOTE]))}{more}."
+    return note.encode(errors="replace").decode() if files else ""
 
 
 def png_names(names: Sequence[str]) -> list[str]:
@@ -57,4 +96,16 @@ def png_names(names: Sequence[str]) -> list[str]:
     return [
         f"{stem}.png" if uses[stem.casefold()] == 1 or name == f"{stem}.png" else f"{name}.png"
         for name, stem in zip(names, stems, strict=True)
+    ]
+
+
+def result_names(names: Sequence[str], png: bool = False) -> list[str]:
+    """A result has its input's name. But `a.heic` becomes `a.jpg`; beside an `a.jpg` of its own, `a.heic.jpg`."""
+    if png:
+        return png_names(names)
+    wished = [f"{splitext(name)[0]}.jpg" if suffix_of(name) in _WRITTEN_AS_JPEG else name for name in names]
+    uses = Counter(name.casefold() for name in wished)
+    return [
+        wish if wish == name or uses[wish.casefold()] == 1 else f"{name}.jpg"
+        for name, wish in zip(names, wished, strict=True)
     ]

@@ -1,0 +1,37 @@
+"""JPEG. Pillow and OpenCV hide libjpeg's warnings, and so take a broken download for a whole picture."""
+
+import re
+
+import numpy as np
+import simplejpeg
+from PIL import Image
+
+_COLOUR_SPACES = {"L": "GRAY", "RGB": "RGB", "CMYK": "CMYK"}
+# What sound files from real cameras draw: Samsung's scan header, a webcam's few filler bytes, rare subsampling.
+_QUIRK = re.compile(
+    r"Invalid SOS parameters|unknown JFIF revision|Unknown Adobe color|bad ICC marker|subsampling"
+    r"|extraneous bytes before marker 0x(?!d[0-79])|: (1[0-6]|[0-9]) extraneous bytes"
+)
+_END = b"\xff\xd9"
+_HOLE = bytes(512)  # a disk's sector that was never written
+_SEGMENTS = {"APP13": b"\xff\xed", "COM": b"\xff\xfe"}
+
+
+def checked_pixels(content: bytes, mode: str, header_bytes: int) -> np.ndarray | None:
+    """Raises if the picture is damaged. None means that it is sound, but that Pillow must decode it."""
+    try:
+        pixels = simplejpeg.decode_jpeg(content, _COLOUR_SPACES[mode], strict=True)
+    except ValueError as error:
+        # Only the first warning is reported, so a quirk can hide a missing part.
+        end = content.find(_END, header_bytes)
+        if end < 0 or content.find(_HOLE, header_bytes, end) >= 0:
+            raise ValueError("part of it is missing, as after a broken download") from error
+        if not _QUIRK.search(str(error)):
+            raise ValueError(f"its pixels are damaged ({error})") from error
+        return None
+    return None if mode == "CMYK" else pixels
+
+
+def segments_to_keep(image: Image.Image) -> bytes:
+    kept = [(_SEGMENTS[name], data) for name, data in getattr(image, "applist", ()) if name in _SEGMENTS]
+    return b"".join(marker + (len(data) + 2).to_bytes(2) + data for marker, data in kept)

@@ -1,0 +1,95 @@
+"""Turning pixels upright, and the EXIF and XMP that then go with them. Unreadable EXIF costs nobody their photo."""
+
+import re
+import struct
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from .jpeg import segments_to_keep
+from .photo import Chunk, Metadata
+
+EXIF_PREFIX = b"Exif\0\0"
+UNREADABLE_EXIF = (struct.error, SyntaxError, TypeError, ValueError, AttributeError)
+_ORIENTATION = ExifTags.Base.Orientation
+_XMP_ORIENTATION = re.compile(rb"""(tiff:Orientation(?:\s*=\s*["']|>\s*))[2-8]""")
+# For each orientation: whether to transpose, then which axes to flip.
+_UPRIGHT = {2: (0, (1,)), 3: (0, (0, 1)), 4: (0, (0,)), 5: (1, ()), 6: (1, (1,)), 7: (1, (0, 1)), 8: (1, (0,))}
+# In a TIFF these describe the stored pixels, not the photograph. The last hold XMP, a profile and Photoshop's layers.
+_LAYOUT_TAGS = {*range(254, 269), 273, 274, *range(277, 282), 284, 292, 293, 297, 317, *range(320, 348)}
+_LAYOUT_TAGS |= {*range(512, 533), 700, 34675, 37724}
+_SHORT, _ENTRY_BYTES = 3, 12
+_MAX_DPI, _JPEG_EXIF_BYTES = 65535, 65527  # JPEG's limits
+
+
+def turn_upright(pixels: np.ndarray, orientation: int | None) -> np.ndarray:
+    if orientation not in _UPRIGHT:
+        return pixels
+    transpose, flips = _UPRIGHT[orientation]
+    return np.ascontiguousarray(np.flip(pixels.swapaxes(0, 1) if transpose else pixels, flips))
+
+
+def read_metadata(image: Image.Image, png_text: tuple[Chunk, ...]) -> tuple[int | None, Metadata]:
+    """The turn that the decoded pixels need, and the metadata for after it."""
+    try:
+        tags = image.getexif()
+        orientation = tags.get(_ORIENTATION)
+        exif = upright_exif(image.info.get("exif") or (tags.tobytes() if tags else None))
+    except UNREADABLE_EXIF:
+        orientation, exif = None, None
+    dpi = tuple(map(float, image.info.get("dpi", (0, 0))))
+    resolution = (dpi[0], dpi[1]) if all(1 <= value <= _MAX_DPI for value in dpi) else None
+    xmp = upright_xmp(image.info.get("xmp"))
+    return orientation, Metadata(exif, xmp, resolution, png_text, segments_to_keep(image))
+
+
+def upright_xmp(xmp: bytes | str | None) -> bytes | None:
+    packet = xmp.encode() if isinstance(xmp, str) else xmp
+    return _XMP_ORIENTATION.sub(rb"\g<1>1", packet.rstrip(b"\0")) if isinstance(packet, bytes) else None
+
+
+def upright_exif(exif: bytes | None) -> bytes | None:
+    """Changed in place, since writing it anew would mangle accents and makers' notes, and fail on their quirks."""
+    block = bytearray((exif or b"").removeprefix(EXIF_PREFIX))
+    order = "<" if block.startswith(b"II") else ">"
+    try:
+        (directory,) = struct.unpack_from(f"{order}I", block, 4)
+        end = directory + 2 + _ENTRY_BYTES * struct.unpack_from(f"{order}H", block, directory)[0]
+    except struct.error:
+        return None
+    for entry in range(directory + 2, min(end, len(block) - _ENTRY_BYTES + 1), _ENTRY_BYTES):
+        if struct.unpack_from(f"{order}H", block, entry)[0] == _ORIENTATION:
+            struct.pack_into(f"{order}HIHH", block, entry + 2, _SHORT, 1, 1, 0)
+    block[end : end + 4] = bytes(4)  # unlinks the thumbnail, which shows the old picture
+    return bytes(block)
+
+
+def exif_for_jpeg(exif: bytes) -> bytes:
+    """A JPEG has 64 KB for it. Some phones' HEICs hold more, in a few private tags, which are then left out."""
+    if len(exif) <= _JPEG_EXIF_BYTES:
+        return exif
+    tags = Image.Exif()
+    tags.load(exif)
+    tags = portable_tags(tags)
+    for directory in (tags, tags.get(ExifTags.IFD.Exif, {})):
+        for tag in [tag for tag, value in directory.items() if isinstance(value, bytes | str) and len(value) > 4096]:
+            del directory[tag]
+    return tags.tobytes().removeprefix(EXIF_PREFIX)
+
+
+def portable_tags(stored: Image.Exif) -> Image.Exif:
+    """The tags that still hold in another file."""
+    tags = Image.Exif()
+    for tag in stored.keys() - _LAYOUT_TAGS:
+        if tag in (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo):
+            parts = stored.get_ifd(tag).items()  # Interop is an offset into the old file
+            tags[tag] = {key: _as_stored(value) for key, value in parts if key != ExifTags.IFD.Interop}
+        else:
+            tags[tag] = _as_stored(stored[tag])
+    return tags
+
+
+def _as_stored(value: Any) -> Any:
+    """Pillow reads text as Latin-1 but writes it as ASCII."""
+    return value.encode("latin-1") if isinstance(value, str) and not value.isascii() else value

@@ -1,0 +1,65 @@
+"""A decoded image, with what its result should keep."""
+
+from dataclasses import dataclass, field, replace
+
+import cv2
+import numpy as np
+from PIL import Image
+
+MAX_PIXELS = 250_000_000
+Chunk = tuple[bytes, bytes]
+"""A PNG chunk's type and data."""
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What a file says about its picture, apart from the meaning of its colours."""
+
+    exif: bytes | None = None
+    xmp: bytes | None = None
+    dpi: tuple[float, float] | None = None
+    png_text: tuple[Chunk, ...] = ()
+    jpeg_segments: bytes = b""
+    """Comments and IPTC's caption and credit, as they stand in a JPEG."""
+
+
+@dataclass(frozen=True)
+class Photo:
+    colour: np.ndarray
+    """H×W×3 RGB or H×W×1 grey, uint8 or uint16, upright."""
+    alpha: np.ndarray | None = None
+    """H×W×1. The colours are not multiplied by it."""
+    format: str = "PNG"
+    profile: bytes | None = None
+    png_colour: tuple[Chunk, ...] = ()
+    """PNG's own ways to state a colour space."""
+    metadata: Metadata = field(default_factory=Metadata)
+
+    @property
+    def rgb(self) -> np.ndarray:
+        return self.colour if self.colour.shape[2] == 3 else self.colour.repeat(3, 2)
+
+    def with_rgb(self, rgb: np.ndarray) -> "Photo":
+        grey = self.colour.shape[2] == 1
+        return replace(self, colour=cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)[..., None] if grey else rgb)
+
+    def showing(self, colour: np.ndarray) -> "Photo":
+        """Another picture in this one's colour space."""
+        return Photo(colour, profile=self.profile, png_colour=self.png_colour)
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+
+
+def split_alpha(pixels: np.ndarray, premultiplied: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
+    """The colour and alpha of pixels with one to four channels."""
+    pixels = np.atleast_3d(pixels)
+    if pixels.shape[2] % 2:
+        return pixels, None
+    colour, alpha = pixels[..., :-1], pixels[..., -1:]
+    if premultiplied:
+        white = np.iinfo(pixels.dtype).max
+        colour = np.minimum((colour * np.uint32(white) + alpha // 2) // np.maximum(alpha, 1), white).astype(alpha.dtype)
+    return colour, alpha

@@ -1,0 +1,73 @@
+"""PNG: the pixels that Pillow would spoil, and the chunks that it would drop."""
+
+import io
+import zlib
+
+import numpy as np
+from PIL import Image
+
+from .photo import Chunk, Photo
+
+_SIGNATURE_BYTES, _HEADER_BYTES, _DEPTH_AT = 8, 33, 24
+_COLOUR = {b"gAMA", b"cHRM", b"sRGB", b"cICP", b"mDCV"}
+_TEXT = {b"tEXt", b"zTXt", b"iTXt"}
+_XMP = b"XML:com.adobe.xmp\0"
+# These state the old orientation. Their content is written anew.
+_REWRITTEN = (_XMP, b"Raw profile type exif\0", b"Raw profile type APP1\0", b"exif:", b"exif\0")
+_METRES_PER_INCH = 0.0254
+
+
+def chunks_to_keep(content: bytes) -> tuple[tuple[Chunk, ...], tuple[Chunk, ...]]:
+    """Its colour chunks and its text chunks. This also tests the checksums, which decoding alone doesn't."""
+    view, start, kind, kept = memoryview(content), _SIGNATURE_BYTES, b"", []
+    while kind != b"IEND":
+        end = start + 8 + int.from_bytes(view[start : start + 4])
+        if end + 4 > len(view) or zlib.crc32(view[start + 4 : end]) != int.from_bytes(view[end : end + 4]):
+            raise ValueError("it is cut off or damaged")
+        kind = bytes(view[start + 4 : start + 8])
+        if kind in _COLOUR or kind in _TEXT:
+            kept.append((kind, bytes(view[start + 8 : end])))
+        start = end + 4
+    text = [(kind, data) for kind, data in kept if kind in _TEXT and not data.startswith(_REWRITTEN)]
+    return tuple(chunk for chunk in kept if chunk[0] in _COLOUR), tuple(text)
+
+
+def is_beyond_pillow(content: bytes, image: Image.Image) -> bool:
+    """Pillow cuts colour to 8 bits, and misses the transparent grey of files with fewer."""
+    return content[_DEPTH_AT] == 16 or (image.mode in ("1", "L") and image.has_transparency_data)
+
+
+def pixels(content: bytes) -> np.ndarray:
+    import imagecodecs
+
+    return imagecodecs.png_decode(content)
+
+
+def encode(samples: np.ndarray, photo: Photo) -> bytes:
+    if samples.dtype == np.uint16:
+        import imagecodecs
+
+        encoded = bytes(imagecodecs.png_encode(np.ascontiguousarray(samples), level=3))
+    else:
+        file = io.BytesIO()
+        Image.fromarray(samples).save(file, "PNG", compress_level=3)
+        encoded = file.getvalue()
+    chunks = [_packed(*chunk) for chunk in _chunks_for(photo)]
+    return b"".join([encoded[:_HEADER_BYTES], *chunks, memoryview(encoded)[_HEADER_BYTES:]])
+
+
+def _chunks_for(photo: Photo) -> list[Chunk]:
+    metadata, chunks = photo.metadata, [*photo.png_colour, *photo.metadata.png_text]
+    if photo.profile:
+        chunks.append((b"iCCP", b"ICC Profile\0\0" + zlib.compress(photo.profile)))
+    if metadata.exif:
+        chunks.append((b"eXIf", metadata.exif))
+    if metadata.xmp:
+        chunks.append((b"iTXt", _XMP + bytes(4) + metadata.xmp))
+    if metadata.dpi:
+        chunks.append((b"pHYs", b"".join(round(dpi / _METRES_PER_INCH).to_bytes(4) for dpi in metadata.dpi) + b"\1"))
+    return chunks
+
+
+def _packed(kind: bytes, data: bytes) -> bytes:
+    return len(data).to_bytes(4) + kind + data + zlib.crc32(kind + data).to_bytes(4)
