@@ -1,5 +1,6 @@
 """Hazy images with their clear partners."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,13 @@ from torch.utils.data import Dataset
 from ..images import png_names, to_tensor
 from ..utils.checked import check
 from .crops import augment
+from .naming import rule_from_templates
 from .paired_settings import PairedSettings
 from .pairing import choose, pair, trim_border
 from .settings import Item
-from .sources import open_source
+from .sources import Source, open_source
+
+logger = logging.getLogger("basicsr")
 
 
 class PairedHazeDataset(Dataset[Item]):
@@ -22,7 +26,12 @@ class PairedHazeDataset(Dataset[Item]):
         self.settings = settings = check(PairedSettings, {"type": type(self).__name__, **opt}, "dataset")
         self.hazy = open_source(settings.dataroot_lq, settings.io_backend.type)
         self.clear = open_source(settings.dataroot_gt, settings.io_backend.type) if settings.dataroot_gt else None
-        pairs = [(name, name) for name in self.hazy.names] if self.clear is None else pair(self.hazy, self.clear)
+        pairs, self.rule = [(name, name) for name in self.hazy.names], ""
+        if self.clear is not None:
+            templates = settings.filename_tmpl, settings.filename_tmpl_gt
+            pairs, rule = pair(self.hazy, self.clear, rule_from_templates(*templates) if any(templates) else None)
+            self.rule = f"Paired by {rule.description}, such as {' with '.join(pairs[0])}."
+            logger.info(f"Dataset [{settings.name}]: {self.rule}".encode(errors="replace").decode())
         scenes = choose([clear for _, clear in pairs], settings.split, self.hazy.root)
         self.pairs = [(hazy, clear) for hazy, clear in pairs if clear in scenes]
         self._result_names = png_names([hazy for hazy, _ in self.pairs])
@@ -43,6 +52,11 @@ class PairedHazeDataset(Dataset[Item]):
         if self.clear is not None:
             item |= {"gt": to_tensor(images[1]), "gt_path": self.clear.path(clear)}
         return item
+
+    def image_files(self) -> list[tuple[Source, list[str]]]:
+        """Each side's source, with the names that the items use, in order. Resuming compares them."""
+        sides = [self.hazy] if self.clear is None else [self.hazy, self.clear]
+        return [(source, [names[side] for names in self.pairs]) for side, source in enumerate(sides)]
 
     def whole_images(self, index: int) -> list[np.ndarray]:
         """The hazy image and, if there is one, the clear image at its size."""

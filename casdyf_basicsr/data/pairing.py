@@ -1,75 +1,150 @@
-"""The one rule that pairs hazy images with clear ones in every benchmark."""
+"""Finding each hazy image's clear partner, by one rule for a whole set."""
 
-import re
 from collections import defaultdict
-from collections.abc import Sequence
-from posixpath import split, splitext
+from collections.abc import Collection, Iterable, Sequence
+from posixpath import join
 
 import numpy as np
 
 from ..images import natural_key
 from ..utils.errors import CasdyfError
+from .naming import HAZY_WORDS, RULES, Rule, best_rule, fold, folder_and_stem, says_clear, unmarked
 from .sources import Source
 
 MAX_BORDER = 16
-_HAZY_MARK = re.compile(r"_haz[ye]")
+Pairs = list[tuple[str, str]]
 
 
 class Partners:
-    """Finds a file by its stem, whatever its extension and letter case."""
+    """Finds a file by its stem, whatever its extension and letter case.
 
-    def __init__(self, names: Sequence[str], root: object) -> None:
+    `seekers` are the names that will look for a partner. If they share any sub-folder with `names`, then every partner
+    must lie in its seeker's sub-folder. If not, sub-folders don't count.
+    """
+
+    def __init__(
+        self, names: Sequence[str], root: object, seekers: Iterable[str] | None = None, rule: Rule = RULES[0]
+    ) -> None:
         self._root = root
-        self._everywhere: dict[str, list[str]] = defaultdict(list)
-        self._by_folder: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for name in names:
-            folder, stem = folder_and_stem(name)
-            self._everywhere[stem].append(name)
-            if folder:
-                self._by_folder[folder][stem].append(name)
+        own_places, self._places = _places(_folders(names), _folders(names if seekers is None else seekers))
+        self._by_folder = any(own_places.values())
+        files = [(name, own_places[folder], stem) for name in names for folder, stem in [folder_and_stem(name)]]
+        self._index: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for name, place, stem in files:
+            self._index[place, rule.clear_key(stem)].append(name)
+        for name, place, stem in files if rule.cuts else ():
+            if (place, key := rule.hazy_key(stem)) in self._index and key != rule.clear_key(stem):
+                self._index[place, key].append(name)
+
+    def candidates(self, folder: str, stem: str) -> list[str]:
+        return self._index.get((self._place(folder), stem), []) if stem else []
 
     def find(self, folder: str, stems: Sequence[str], for_path: str) -> str:
-        """The one file with the first of `stems` that any has. A sub-folder of the same name is searched alone."""
-        index = self._by_folder.get(folder, self._everywhere)
-        found = next((index[stem] for stem in stems if stem in index), [])
+        """The one file with the first of `stems` that any has."""
+        found = next(filter(None, (self.candidates(folder, stem) for stem in stems)), [])
         if not found:
-            wanted = " or ".join(dict.fromkeys(f"{stem}.*" for stem in stems))
+            wanted = " or ".join(dict.fromkeys(f"{join(self._place(folder), stem)}.*" for stem in stems))
             raise CasdyfError(f"{for_path} has no partner in {self._root}: looked for {wanted}.")
         if len(found) > 1:
             raise CasdyfError(f"{for_path} has two partners in {self._root}: {found[0]} and {found[1]}.")
         return found[0]
 
-
-def folder_and_stem(name: str) -> tuple[str, str]:
-    folder, file = split(name.casefold())
-    return folder, splitext(file)[0]
+    def _place(self, folder: str) -> str:
+        return self._places.get(folder, folder if self._by_folder else "")
 
 
-def clear_stems(hazy_stem: str) -> tuple[str, ...]:
-    return hazy_stem, _HAZY_MARK.sub("_gt", hazy_stem), hazy_stem.partition("_")[0]
+def _folders(names: Iterable[str]) -> set[str]:
+    return {fold(folder) for folder in {name.rpartition("/")[0] for name in names}}
 
 
-def pair(hazy: Source, clear: Source) -> list[tuple[str, str]]:
-    hazy_names, clear_names = hazy.names, clear.names
+def _places(partners: Collection[str], seekers: Collection[str]) -> tuple[dict[str, str], dict[str, str]]:
+    """For each side's folders, the part of their path on which a pair must agree."""
+    literal = _parts(partners) & _parts(seekers)
+
+    def words(folder: str) -> list[str]:  # city/fog and city/gt are one place, and so are a_hazy and a_GT
+        return list(filter(None, (part if part in literal else unmarked(part) for part in folder.split("/"))))
+
+    theirs, ours = ({folder: words(folder) for folder in side} for side in (partners, seekers))
+    shared = set().union(*theirs.values()) & set().union(*ours.values())
+    if not shared:
+        return dict.fromkeys(partners, ""), dict.fromkeys(seekers, "")
+    idle = set.intersection(*map(set, theirs.values())) - shared  # above or below every partner alike
+    return (
+        {folder: "/".join(word for word in path if word not in idle) for folder, path in theirs.items()},
+        {folder: "/".join([word for word in path if word in shared] or path) for folder, path in ours.items()},
+    )
+
+
+def _parts(folders: Iterable[str]) -> set[str]:
+    return {part for folder in folders for part in folder.split("/")}
+
+
+def pair(hazy: Source, clear: Source, rule: Rule | None = None) -> tuple[Pairs, Rule]:
+    """Every hazy image with its partner, and the rule. Without one, it is chosen from the names."""
     hazy_root, clear_root = hazy.root.resolve(), clear.root.resolve()
-    if hazy_root == clear_root:  # NH-HAZE
-        clear_names = [name for name in clear.names if folder_and_stem(name)[1].endswith("_gt")]
-        hazy_names = sorted(set(hazy.names) - set(clear_names), key=natural_key)
-        if not clear_names or not hazy_names:
-            raise CasdyfError(f"{hazy.root} is given for both sides, so it must hold NAME_hazy and NAME_GT images.")
-    elif clear_root.is_relative_to(hazy_root) or hazy_root.is_relative_to(clear_root):
+    if hazy_root == clear_root:
+        return _pair_names(*_two_sides(hazy, rule), hazy, clear, rule)
+    if clear_root.is_relative_to(hazy_root) or hazy_root.is_relative_to(clear_root):
         raise CasdyfError(f"One of {hazy.root} and {clear.root} lies inside the other: name the two image folders.")
-    partners, prefix = Partners(clear_names, clear.root), f"{hazy.root}/"
-    pairs, faults = [], []
-    for name in hazy_names:
-        folder, stem = folder_and_stem(name)
-        try:
-            pairs.append((name, partners.find(folder, clear_stems(stem), prefix + name)))
-        except CasdyfError as error:
-            faults.append(str(error))
-    if faults:
-        raise CasdyfError(faults[0] + f" {len(faults) - 1} more images can't be paired either." * (len(faults) > 1))
-    return pairs
+    try:
+        return _pair_names(hazy.names, clear.names, hazy, clear, rule)
+    except CasdyfError as error:
+        if not _pair_better_swapped(hazy.names, clear.names, rule):
+            raise
+        raise CasdyfError(f"{error} Are the hazy and clear folders swapped? They pair the other way round.") from None
+
+
+def _pair_names(
+    hazy_names: Sequence[str], clear_names: Sequence[str], hazy: Source, clear: Source, rule: Rule | None
+) -> tuple[Pairs, Rule]:
+    stems = _stems(hazy_names)
+    rule = rule or best_rule(stems, _stems(clear_names))
+    partners = Partners(clear_names, clear.root, hazy_names, rule)
+    pairs, unpaired = [], []
+    for name, stem in zip(hazy_names, stems, strict=True):
+        folder = fold(name.rpartition("/")[0])
+        found = partners.candidates(folder, rule.hazy_key(stem))
+        if len(found) == 1:
+            pairs.append((name, found[0]))
+        else:
+            unpaired.append((name, found))
+    if not unpaired:
+        return pairs, rule
+    name, found = unpaired[0]
+    fault = f"two partners in {clear.root}: {found[0]} and {found[1]}" if found else f"no partner in {clear.root}"
+    if pairs:
+        example = " with ".join(pairs[0])
+        context = f"{len(pairs)} of {len(hazy_names)} images pair by {rule.description}, such as {example}"
+    else:
+        context = f"None of the {len(hazy_names)} images pairs. A clear one is called {clear_names[0]}"
+    advice = "For other ways of naming, set filename_tmpl and filename_tmpl_gt (see docs/datasets.md)"
+    raise CasdyfError(f"{hazy.path(name)} has {fault}. {context}. {advice}.")
+
+
+def _stems(names: Iterable[str]) -> list[str]:
+    return [folder_and_stem(name)[1] for name in names]
+
+
+def _pair_better_swapped(hazy_names: Sequence[str], clear_names: Sequence[str], rule: Rule | None) -> bool:
+    """Whether a rule with a direction pairs every image of the other side."""
+    hazy, clear = _stems(clear_names), _stems(hazy_names)
+    rule = rule or best_rule(hazy, clear)
+    return set(hazy).isdisjoint(clear) and set(map(rule.hazy_key, hazy)) <= set(map(rule.clear_key, clear)) - {""}
+
+
+def _two_sides(source: Source, rule: Rule | None) -> tuple[list[str], list[str]]:
+    """The hazy and the clear names in a folder that holds both, as NH-HAZE's and BeDDE's do."""
+    clear = list(filter(says_clear, source.names))
+    if rule is not None:
+        keys = {name: (rule.hazy_key(stem), rule.clear_key(stem)) for name in source.names for stem in _stems([name])}
+        if any(hazy != key for hazy, key in keys.values()):  # the template that explains more of a name has it
+            clear = [name for name, (hazy, key) in keys.items() if key and (not hazy or len(key) < len(hazy))]
+    others = sorted(set(source.names) - set(clear), key=natural_key)
+    # Beside a folder called hazy, the other folders hold masks or transmission maps.
+    hazy = [name for name in others if _parts([folder_and_stem(name)[0]]).intersection(HAZY_WORDS)] or others
+    if not clear or not hazy:
+        raise CasdyfError(f"{source.root} is given for both sides, so it must hold NAME_hazy and NAME_GT images.")
+    return hazy, clear
 
 
 def choose(names: Sequence[str], split: str, root: object) -> set[str]:

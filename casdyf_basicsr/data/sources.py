@@ -1,6 +1,5 @@
 """Where a data set's files come from: a folder or an LMDB, optionally kept decoded."""
 
-import mmap
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -97,8 +96,8 @@ class LmdbSource(Source):
         with _opening:
             if self._real_root not in _handles:
                 handle = lmdb.open(str(self._real_root), readonly=True, lock=False, readahead=False)
-                # Reading past the end of a mapped file kills the process.
-                needed = (handle.info()["last_pgno"] + 1) * mmap.PAGESIZE
+                # Reading past the end of a mapped file kills the process. Pages have the size of its maker's.
+                needed = (handle.info()["last_pgno"] + 1) * handle.stat()["psize"]
                 if (self._real_root / "data.mdb").stat().st_size < needed:
                     handle.close()
                     raise CasdyfError(f"{self.root} is cut off: copy or build it again.")

@@ -1,5 +1,6 @@
 """The benchmarks' layouts as people download them, from folders and from LMDB."""
 
+import mmap
 import os
 import pickle
 from pathlib import Path
@@ -109,7 +110,7 @@ def test_the_last_five_are_scenes_in_natural_order():
     [
         (["hazy/7_1.png"], r"hazy/7_1\.png has no partner in clear"),
         (["clear/1.jpg"], r"hazy/1_1\.png has two partners in clear: 1\.jpg and 1\.png"),
-        (["hazy/b/2.png", "clear/a/2.png", "clear/b/3.png"], r"hazy/b/2\.png has no partner"),
+        (["hazy/b/2_1.png", "clear/a/2.png", "clear/b/3.png"], r"hazy/b/2_1\.png has no partner"),
     ],
 )
 def test_wrong_partners_are_named(files, message):
@@ -208,6 +209,12 @@ def test_lmdb_fits_any_sizes_and_a_failed_build_leaves_nothing():
     cut_off("hazy.lmdb/data.mdb")
     with pytest.raises(CasdyfError, match=r"hazy\.lmdb is cut off"):
         PairedHazeDataset({"dataroot_lq": "hazy.lmdb", "io_backend": {"type": "lmdb"}, "phase": "test"})[1]
+
+
+def test_an_lmdb_is_measured_in_its_own_pages(monkeypatch):
+    write_its()
+    monkeypatch.setattr(mmap, "PAGESIZE", 2**16)  # as on many ARM servers
+    assert its("lmdb")[0]["lq"].shape == (3, 16, 12)
 
 
 def test_synthetic_haze_follows_the_scattering_model():

@@ -1,0 +1,102 @@
+"""The ways in which data sets name a hazy image after its clear one. Stems are in lower case."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from posixpath import split, splitext
+from unicodedata import normalize
+
+HAZY_WORDS = ("hazy", "haze", "hazed", "foggy", "fog")
+CLEAR_WORDS = ("gt", "clear", "clean")
+_SEPARATORS = "_-. "
+
+
+def _any_of(words: Sequence[str]) -> re.Pattern[str]:
+    return re.compile(rf"(?<![a-z])(?:{'|'.join(words)})(?![a-z])")
+
+
+_HAZY, _CLEAR, _EITHER = _any_of(HAZY_WORDS), _any_of(CLEAR_WORDS), _any_of(HAZY_WORDS + CLEAR_WORDS)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Two images pair if their stems give the same key. An empty key means that a stem doesn't follow the rule."""
+
+    description: str
+    hazy_key: Callable[[str], str]
+    clear_key: Callable[[str], str] = str
+    cuts: bool = False
+    """It drops unknown text, so a clear `1_2` beside a clear `1` leaves open which of them `1_3` shows."""
+
+
+def fold(text: str) -> str:
+    """Letter case doesn't count, nor that macOS stores an accent apart from its letter."""
+    return normalize("NFC", text).casefold()
+
+
+def folder_and_stem(name: str) -> tuple[str, str]:
+    folder, file = split(fold(name))
+    return folder, splitext(file)[0]
+
+
+def unmarked(text: str, words: re.Pattern[str] = _EITHER) -> str:
+    """Without the last of the words that say which side it is on."""
+    if not (marks := list(words.finditer(text))):
+        return text
+    parts = text[: marks[-1].start()].rstrip(_SEPARATORS), text[marks[-1].end() :].lstrip(_SEPARATORS)
+    return "_".join(filter(None, parts))
+
+
+def says_clear(name: str) -> bool:
+    """Whether the last such word in its path is one for clear images."""
+    folder, stem = folder_and_stem(name)
+    marks = [part for part in folder.split("/") if _EITHER.fullmatch(part)] + _EITHER.findall(stem)
+    return bool(marks) and marks[-1] in CLEAR_WORDS
+
+
+def _without_clear_word(stem: str) -> str:
+    return unmarked(stem, _CLEAR) or stem
+
+
+def _before_hazy_word(stem: str) -> str:
+    return stem[: mark.start()].rstrip(_SEPARATORS) if (mark := _HAZY.search(stem)) else ""
+
+
+def _before_number(stem: str) -> str:
+    start, _, end = stem.rpartition("_")
+    return start if end.isdigit() else ""
+
+
+RULES = (
+    Rule("the same name", str),
+    Rule("the same name but for hazy and GT or clear", lambda stem: unmarked(stem, _HAZY), _without_clear_word),
+    Rule("the name before hazy or foggy", _before_hazy_word, _without_clear_word, cuts=True),
+    Rule("the name before the first _", lambda stem: stem.partition("_")[0] * ("_" in stem), cuts=True),
+    Rule("the name before the last _", lambda stem: stem.rpartition("_")[0], cuts=True),
+    Rule("the name with GT or clear for its last number", _before_number, _without_clear_word, cuts=True),
+)
+
+
+def best_rule(hazy_stems: Collection[str], clear_stems: Collection[str]) -> Rule:
+    """The rule that finds the most clear images, then pairs the most hazy ones, then comes first.
+
+    Pairing every image is not enough: cutting `1_2` and `1_3` down to `1` does so even if a clear `1_2` exists.
+    """
+
+    def reach(rule: Rule) -> tuple[int, int]:
+        known = set(map(rule.clear_key, clear_stems)) - {""}
+        found = Counter(key for key in map(rule.hazy_key, hazy_stems) if key in known)
+        return len(found), found.total()
+
+    return max(RULES, key=reach)
+
+
+def rule_from_templates(hazy: str | None, clear: str | None) -> Rule:
+    hazy, clear = hazy or "{}", clear or "{}"
+    return Rule(f"the templates {hazy!r} and {clear!r}", _template_key(hazy), _template_key(clear))
+
+
+def _template_key(template: str) -> Callable[[str], str]:
+    pattern = re.compile(re.escape(fold(template)).replace(r"\*", ".*?").replace(r"\{\}", "(.+?)"), re.DOTALL)
+    return lambda stem: match[1] if (match := pattern.fullmatch(stem)) else ""
