@@ -8,7 +8,8 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from ..archs.casdyf.settings import Settings
-from ..data.settings import HazeSettings, PairedSettings
+from ..data.paired_settings import PairedSettings
+from ..data.settings import HazeSettings
 from ..data.synthetic_settings import SyntheticSettings
 from .schema import DehazeRun
 
