@@ -46,7 +46,7 @@ def count(network: nn.Module, half: bool, kernels: bool) -> str:
         return tensor
 
     launch = patch.object(KernelInterface, "__getitem__", lambda *_: lambda *args, **_: traffic.add(args))
-    with FakeTensorMode(allow_non_fake_inputs=True), ops.use_kernels(kernels), launch:
+    with FakeTensorMode(allow_non_fake_inputs=True), ops.using("triton" if kernels else "gpu"), launch:
         hazy, clear = torch.rand(2, 8, 3, 256, 256).unbind()
         with traffic, torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
             with torch.autocast("cpu", torch.float16, enabled=half):

@@ -12,10 +12,10 @@ from ..archs import adapt
 from ..utils.errors import CasdyfError
 from ..utils.modes import evaluating
 
-_CPU_STRIP_VALUES = 2**21  # fits the cache, which also makes strips the quicker way
+_CPU_STRIP_VALUES = 2**20  # fits the cache, which also makes strips the quicker way
 _GPU_STRIP_VALUES = 2**24
 _GPU_WHOLE_PIXELS = 2560 * 1600
-_LIVE_MAPS = 3.7  # three full-size maps exist at once, beside the images and a strip
+_LIVE_MAPS = 2.6  # two full-size maps exist at once, beside the images and a strip
 
 
 class Restorer:
@@ -25,6 +25,9 @@ class Restorer:
         self.network, self.exact = adapt(network), exact
         self.device = next(network.parameters(), torch.empty(0)).device
         self._fast = self.device.type == "cuda" and not exact and self.network.contract.half
+        contract, as_built = self.network.contract, self.network.contract.as_built(network)
+        self._strip_channels = contract.strip_channels(network) if as_built else None
+        self._replays = contract.graphs and as_built and ops.fast_gpu_path()
         self._replayed: _ReplayedForward | None = None
 
     def __call__(self, hazy: Tensor) -> Tensor:
@@ -42,30 +45,32 @@ class Restorer:
         return result.to(hazy.device).clamp(0, 1)
 
     def _in_available_memory(self, hazy: Tensor, half: bool) -> Tensor:
-        in_strips = self.network.contract.strip_channels(self.network) is not None
+        in_strips = self._strip_channels is not None
         if self.device.type == "cpu":
-            return self._through_host(hazy, _CPU_STRIP_VALUES, half) if in_strips else self._forward(hazy.cpu(), half)
-        try:
-            if not in_strips or hazy[:, 0].numel() <= _GPU_WHOLE_PIXELS:
-                return self._whole(hazy.to(self.device), half)
-            with ops.in_strips(_GPU_STRIP_VALUES, self.device):
-                return self._forward(hazy.to(self.device), half)
-        except torch.OutOfMemoryError:
-            self._replayed = None
-            if not in_strips:
-                raise CasdyfError(f"{_size(hazy)} does not fit this GPU with this network; try the CPU.") from None
-        return self._through_host(hazy, _GPU_STRIP_VALUES, half)
+            return self._through_host(hazy, half) if in_strips else self._forward(hazy.cpu(), half)
+        attempts = [self._whole] if not in_strips or hazy[:, 0].numel() <= _GPU_WHOLE_PIXELS else []
+        for attempt in attempts + ([self._in_strips, self._through_host] if in_strips else []):
+            try:
+                return attempt(hazy, half)
+            except torch.OutOfMemoryError:
+                self._replayed = None
+        raise CasdyfError(f"{_size(hazy)} does not fit this GPU with this network; try the CPU.")
 
-    def _through_host(self, hazy: Tensor, strip_values: int, half: bool) -> Tensor:
-        channels = self.network.contract.strip_channels(self.network) or 0
-        needed = _LIVE_MAPS * hazy[:, 0].numel() * channels * (2 if half else 4)
+    def _in_strips(self, hazy: Tensor, half: bool) -> Tensor:
+        with ops.in_strips(_GPU_STRIP_VALUES, self.device):
+            return self._forward(hazy.to(self.device), half)
+
+    def _through_host(self, hazy: Tensor, half: bool) -> Tensor:
+        """In strips, with the whole maps in main memory."""
+        needed = _LIVE_MAPS * hazy[:, 0].numel() * (self._strip_channels or 0) * (2 if half else 4)
         if needed > (free := psutil.virtual_memory().available):
             raise CasdyfError(f"{_size(hazy)} needs {needed / 2**30:.1f} GiB of memory; {free / 2**30:.1f} are free.")
-        with ops.in_strips(strip_values, self.device):
+        with ops.in_strips(_CPU_STRIP_VALUES if self.device.type == "cpu" else _GPU_STRIP_VALUES, self.device):
             return self._forward(hazy.cpu(), half)
 
     def _whole(self, hazy: Tensor, half: bool) -> Tensor:
-        if not (half and self.network.contract.graphs and ops.fast_gpu_path()):
+        hazy = hazy.to(self.device)
+        if not (half and self._replays):
             return self._forward(hazy, half)
         if self._replayed is None or self._replayed.hazy.shape != hazy.shape:
             self._replayed = _ReplayedForward(self.network, hazy)

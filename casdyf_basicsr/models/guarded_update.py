@@ -32,6 +32,7 @@ class GuardedUpdate:
         self.losses, self._new_statistics, self.gradient = self.message.split(sizes)
         self._old_statistics = torch.zeros_like(self._new_statistics)
         self._old_counts = torch.zeros(len(self._batch_counts), dtype=torch.long, device=device)
+        self._new_counts = torch.zeros_like(self._old_counts)
         for parameter, grad in zip(self.parameters, _views(self.gradient, self.parameters), strict=True):
             parameter.grad = grad
 
@@ -55,9 +56,16 @@ class GuardedUpdate:
             torch.stack(self._batch_counts, out=self._old_counts)
 
     @torch.no_grad()
-    def after_backward(self) -> None:
+    def after_forward(self) -> None:
         if self._statistics:
             torch.cat(self._statistics, out=self._new_statistics)
+            torch.stack(self._batch_counts, out=self._new_counts)
+
+    @torch.no_grad()
+    def after_recomputing(self) -> None:
+        """Undo what a second forward pass did to BatchNorm's statistics."""
+        if self._statistics:
+            self._set_statistics(self._new_statistics, self._new_counts)
 
     @torch.no_grad()
     def apply(self) -> None:
@@ -74,9 +82,7 @@ class GuardedUpdate:
 
         if self._statistics:
             statistics = torch.where(good, self._new_statistics, self._old_statistics)
-            torch._foreach_copy_(self._statistics, _views(statistics, self._statistics))
-            counts = torch.where(good, torch.stack(self._batch_counts), self._old_counts)
-            torch._foreach_copy_(self._batch_counts, list(counts))
+            self._set_statistics(statistics, torch.where(good, self._new_counts, self._old_counts))
         if self._averaged:
             changes = torch._foreach_sub(self._live, self._averaged)
             torch._foreach_mul_(changes, good * (1 - self.settings.ema_decay))
@@ -86,6 +92,10 @@ class GuardedUpdate:
         self.skipped_in_a_row.add_(1).mul_(~good)
         if self.scales_loss:
             self._adjust_loss_scale(good, overflowed=forward_finite & ~good)
+
+    def _set_statistics(self, statistics: Tensor, counts: Tensor) -> None:
+        torch._foreach_copy_(self._statistics, _views(statistics, self._statistics))
+        torch._foreach_copy_(self._batch_counts, list(counts))
 
     def _adjust_loss_scale(self, good: Tensor, overflowed: Tensor) -> None:
         self.good_steps.add_(good).mul_(~overflowed)

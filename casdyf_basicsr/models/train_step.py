@@ -13,7 +13,9 @@ from ..losses import Objective
 from ..utils import ranks
 from ..utils.errors import CasdyfError
 from .guarded_update import GuardedUpdate
+from .recompute import blocks_of, recomputing
 from .settings import TrainSettings
+from .shared_norm import has_shared_norms
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -23,16 +25,24 @@ class TrainStep:
         self, network: nn.Module, ema: nn.Module | None, objective: Objective, settings: TrainSettings
     ) -> None:
         self.network, self.objective, self.settings = adapt(network), objective, settings
-        self.device = next(network.parameters()).device
+        self.device, contract = next(network.parameters()).device, self.network.contract
         on_gpu = self.device.type == "cuda"
-        half = on_gpu and self.network.contract.half
-        self.precision = settings.precision if settings.precision != "auto" else "fp16" if half else "fp32"
+        automatic = "fp16" if on_gpu and contract.half else "fp32"
+        self.precision = automatic if settings.precision == "auto" else settings.precision
         self.update = GuardedUpdate(network, ema, settings, self.precision == "fp16", len(objective.names))
 
-        ours = self.network.contract.graphs and objective.graphs
-        self.graphed = on_gpu and (
-            ours and ops.fast_gpu_path() if settings.cuda_graph == "auto" else bool(settings.cuda_graph)
-        )
+        known_to_replay = contract.graphs and contract.as_built(network)
+        suits = known_to_replay and objective.graphs and not settings.compile and ops.fast_gpu_path()
+        wanted = suits if settings.cuda_graph == "auto" else bool(settings.cuda_graph)
+        self.graphed = on_gpu and wanted and not has_shared_norms(network)
+
+        self._forward = torch.compile(self.network) if settings.compile else self.network
+        self._blocks = list(dict.fromkeys(blocks_of(network))) if settings.recompute else []
+        if settings.recompute and not self._blocks:
+            raise CasdyfError(f"train.recompute: {type(network).__name__} has no ModuleList or Sequential of blocks.")
+        if self._blocks and self.graphed and not known_to_replay:
+            raise CasdyfError("train.cuda_graph: with train.recompute, a graph can't repeat this network's dropout.")
+        self._cast = ops.SharedCast()
         self._hazy = self._clear = torch.empty(0)
         self._plan()
 
@@ -49,7 +59,10 @@ class TrainStep:
         try:
             self._run_gradient()
         except torch.OutOfMemoryError as error:
-            raise CasdyfError("The GPU ran out of memory. Raise train.micro_batches, or lower gt_size.") from error
+            advice = (
+                "Lower gt_size or the batch" if self._blocks else "Set train.recompute: it keeps the recipe"
+            )
+            raise CasdyfError(f"The GPU ran out of memory. {advice}.") from error
         ranks.average_(self.update.message)
         self._run_update()
 
@@ -71,15 +84,21 @@ class TrainStep:
         update.before_forward()
         update.message.zero_()
         for hazy, clear in zip(self._hazy.chunk(parts), self._clear.chunk(parts), strict=True):
-            losses = self._losses(hazy, clear) / parts
-            grads = torch.autograd.grad(losses.sum() * update.loss_scale, update.parameters, materialize_grads=True)
+            with self._cast.to(_DTYPES[self.precision]):
+                losses = self._losses(hazy, clear) / parts
+                update.after_forward()
+                grads = torch.autograd.grad(losses.sum() * update.loss_scale, update.parameters, materialize_grads=True)
+            if self._blocks:
+                update.after_recomputing()
             # Detached because under PyTorch 2.6 the zeros for unused parameters require a gradient.
             update.gradient += torch.cat([grad.reshape(-1) for grad in grads]).detach()
             update.losses += losses.detach()
-        update.after_backward()
 
     def _losses(self, hazy: Tensor, clear: Tensor) -> Tensor:
         dtype = _DTYPES[self.precision]
-        with torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32, cache_enabled=False):
-            output = self.network(hazy)
+        with (
+            torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32, cache_enabled=False),
+            recomputing(self._blocks, same_random_numbers=not self.graphed),  # a graph can't save the generator
+        ):
+            output = self._forward(hazy)
         return torch.stack(self.objective([output] if isinstance(output, Tensor) else output, clear, hazy))

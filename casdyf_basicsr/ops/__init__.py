@@ -1,27 +1,36 @@
-"""Tensor operations. Each is plain PyTorch here; on the fast GPU path it hands over to its twin in `kernels`."""
+"""Tensor operations. Each has a plain form and faster ones; `backend` chooses."""
 
-from .backend import FAST_GPU_VARIABLE, fast_gpu_path, full_float32, unrounded, use_kernels
-from .conv import Activation, conv
+from .backend import FAST_GPU_VARIABLE, fast_gpu_path, plainly, using
+from .conv import Activation, activate, conv, prelu
 from .filtering import filter_reflect, split_bands
 from .graphs import Replayed
+from .layout import join
 from .padding import pad_to_multiple, padded_side
 from .pooling import mean
-from .strips import in_strips, local
+from .precision import SharedCast, full_float32, unrounded
+from .strips import in_strips, local, reach, scratch
 
 __all__ = [
     "FAST_GPU_VARIABLE",
     "Activation",
     "Replayed",
+    "SharedCast",
+    "activate",
     "conv",
     "fast_gpu_path",
     "filter_reflect",
     "full_float32",
     "in_strips",
+    "join",
     "local",
     "mean",
     "pad_to_multiple",
     "padded_side",
+    "plainly",
+    "prelu",
+    "reach",
+    "scratch",
     "split_bands",
     "unrounded",
-    "use_kernels",
+    "using",
 ]

@@ -1,16 +1,24 @@
-"""Choosing the arithmetic: Triton kernels or plain PyTorch, and at what precision."""
+"""Choosing which form of an operation runs. All forms compute the same function.
+
+- `plain`: the obvious PyTorch. It is the twin that tests trust, and what gets exported, compiled and counted.
+- `cpu` and `gpu`: PyTorch's own operations, arranged for that device.
+- `triton`: fused kernels.
+"""
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from importlib.util import find_spec
+from typing import Literal
 
 import torch
 from torch import Tensor
 
+Form = Literal["plain", "cpu", "gpu", "triton"]
 FAST_GPU_VARIABLE = "CASDYF_FAST_GPU"
-_forced: bool | None = None
+_forced: Form | None = None
+_kernels_allowed = True
 
 
 def fast_gpu_path() -> bool:
@@ -18,45 +26,48 @@ def fast_gpu_path() -> bool:
     return os.environ.get(FAST_GPU_VARIABLE) == "1"
 
 
-@cache
-def _device_runs_kernels(device: torch.device) -> bool:
-    return (
-        device.type == "cuda"
-        and torch.version.hip is None
-        and torch.cuda.get_device_capability(device) >= (8, 0)
-        and find_spec("triton") is not None
-    )
-
-
-def wants_kernels(x: Tensor) -> bool:
+def form_for(x: Tensor) -> Form:
+    if torch.compiler.is_compiling():
+        return "plain"
     if _forced is not None:
         return _forced
-    return x.is_cuda and x.dtype != torch.float64 and fast_gpu_path() and _device_runs_kernels(x.device)
+    if x.is_cuda:
+        fused = _kernels_allowed and x.dtype != torch.float64 and fast_gpu_path() and _runs_kernels(x.device)
+        return "triton" if fused else "gpu"
+    if x.is_cpu:
+        return "gpu" if torch.is_autocast_enabled("cpu") else "cpu"  # only the GPU's form minds 16 bits
+    return "plain"
 
 
 @contextmanager
-def use_kernels(enabled: bool) -> Iterator[None]:
-    """Override the automatic choice."""
+def using(form: Form | None) -> Iterator[None]:
+    """Run this form on any device. None is the automatic choice."""
     global _forced
-    before, _forced = _forced, enabled
+    before, _forced = _forced, form
     try:
         yield
     finally:
         _forced = before
 
 
-@contextmanager
-def full_float32() -> Iterator[None]:
-    """The arithmetic of reported scores: PyTorch's own operations, no TF32, and no tuning for each image size."""
-    with use_kernels(False), torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
-        yield
+def plainly() -> AbstractContextManager[None]:
+    return using("plain")
 
 
 @contextmanager
-def unrounded(x: Tensor) -> Iterator[None]:
-    """No 16 bits and no TF32 on `x`'s device, for the small parts whose rounding a normalisation would magnify."""
-    with torch.autocast(x.device.type, enabled=False), ExitStack() as stack:
-        if x.is_cuda:
-            stack.callback(setattr, torch.backends.cudnn, "allow_tf32", torch.backends.cudnn.allow_tf32)
-            torch.backends.cudnn.allow_tf32 = False
+def without_kernels() -> Iterator[None]:
+    global _kernels_allowed
+    before, _kernels_allowed = _kernels_allowed, False
+    try:
         yield
+    finally:
+        _kernels_allowed = before
+
+
+@cache
+def _runs_kernels(device: torch.device) -> bool:
+    return (
+        torch.version.hip is None
+        and torch.cuda.get_device_capability(device) >= (8, 0)
+        and find_spec("triton") is not None
+    )

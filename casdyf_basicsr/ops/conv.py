@@ -7,15 +7,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .backend import wants_kernels
+from . import cpu_conv
+from .backend import form_for
+from .layout import block_diagonal, join, map_of, per_channel, pixels_of
+from .precision import computing_dtype, rounded
 
 Activation = Literal["gelu", "lrelu"]
+_CPU_DENSE_CHANNELS = 256  # up to here, multiplying by zeros is quicker than a grouped 1×1 convolution
 
 
 def conv(
     x: Tensor | Sequence[Tensor],
     weight: Tensor,
-    bias: Tensor | None,
+    bias: Tensor,
     *,
     dilation: int = 1,
     groups: int = 1,
@@ -25,56 +29,51 @@ def conv(
 ) -> Tensor:
     """`residual + prelu(conv(before(x)), slopes)`, with zero padding.
 
-    Several maps as `x` are joined group by group. A 5-D `weight` holds one weight for each image.
+    Several maps as `x` are joined group by group. A 5-D `weight` holds a dense 1×1 weight for each image.
     `slopes` holds one PReLU slope for each group.
     """
     parts = [x] if isinstance(x, Tensor) else list(x)
-    if slopes is not None:
-        slopes = slopes[:, None].expand(-1, weight.shape[-4] // groups).flatten()
-    fused = wants_kernels(parts[0])
-    # A few channels per group fill neither a tensor core nor the CPU's 1×1 backward pass: zeros cost less.
-    if groups > 1 and (fused or (weight.shape[-1] == 1 and torch.is_grad_enabled())):
-        weight, groups = _block_diagonal(weight, groups, len(parts)), 1
-    joined = _join_groups(parts, groups)
-    if fused:
+    form, pointwise = form_for(parts[0]), weight.shape[-1] == 1
+    if form == "gpu":
+        dtype = computing_dtype(parts[0])
+        parts, weight, bias = [part.to(dtype) for part in parts], rounded(weight, dtype), rounded(bias, dtype)
+        slopes = None if slopes is None else rounded(slopes, dtype)
+    # A few channels a group fill neither a tensor core nor a CPU's vectors.
+    dense = {"plain": False, "cpu": pointwise and weight.shape[1] * groups <= _CPU_DENSE_CHANNELS, "gpu": pointwise}
+    if groups > 1 and dense.get(form, True):
+        weight, groups = block_diagonal(weight, groups, len(parts)), 1
+    joined = join(parts, groups)
+    if form == "triton":
         from .kernels.conv import fused_conv
 
+        slopes = None if slopes is None else per_channel(slopes, len(bias))
         return fused_conv(joined, weight, bias, dilation, before, slopes, residual)
 
-    if before is not None:
-        joined = F.gelu(joined) if before == "gelu" else F.leaky_relu(joined)
-    padding = dilation * (weight.shape[-1] // 2)
+    joined = activate(joined, before)
     if weight.ndim == 5:
-        out = conv_per_image(joined, weight, bias, padding, dilation, groups)
+        out = _per_image(joined, weight, bias)
+    elif form == "cpu":
+        out = cpu_conv.convolve(joined, weight, bias, dilation, groups)
     else:
-        out = F.conv2d(joined, weight, bias, 1, padding, dilation, groups)
+        out = F.conv2d(joined, weight, bias, 1, dilation * (weight.shape[-1] // 2), dilation, groups)
     if slopes is not None:
-        out = F.prelu(out, slopes.to(out.dtype))
-    return out if residual is None else out.add_(residual)
+        out = prelu(out, slopes)
+    return out if residual is None else out + residual if out.requires_grad else out.add_(residual)
 
 
-def conv_per_image(
-    x: Tensor, weights: Tensor, bias: Tensor | None, padding: int = 0, dilation: int = 1, groups: int = 1
-) -> Tensor:
-    # Folding the batch into the channels would cost two transposes of a channels-last map.
-    if x.shape[0] == 1:
-        return F.conv2d(x, weights[0], bias, 1, padding, dilation, groups)
-    images = zip(x.split(1), weights.unbind(), strict=True)
-    return torch.cat([F.conv2d(image, weight, bias, 1, padding, dilation, groups) for image, weight in images])
+def activate(x: Tensor, kind: Activation | None) -> Tensor:
+    if kind == "gelu":  # a CPU has a quicker GELU for contiguous tensors
+        return map_of(F.gelu(pixels_of(x))) if form_for(x) == "cpu" else F.gelu(x)
+    return x if kind is None else F.leaky_relu(x)
 
 
-def _join_groups(parts: list[Tensor], groups: int) -> Tensor:
-    if len(parts) == 1:
-        return parts[0]
-    if groups == 1:
-        return torch.cat(parts, 1)
-    grouped = [part.permute(0, 2, 3, 1).unflatten(3, (groups, -1)) for part in parts]
-    return torch.cat(grouped, 4).flatten(3).permute(0, 3, 1, 2)
+def prelu(x: Tensor, slopes: Tensor) -> Tensor:
+    """PReLU with one slope for each group of channels."""
+    slopes = per_channel(slopes.to(x.dtype), x.shape[1])
+    return cpu_conv.PReLU.apply(x, slopes) if form_for(x) == "cpu" else F.prelu(x, slopes)
 
 
-def _block_diagonal(weight: Tensor, groups: int, parts: int) -> Tensor:
-    """The dense weight that does the same to `parts` maps joined end to end."""
-    outs, ins, side, _ = weight.shape
-    blocks = weight.view(groups, outs // groups, parts, 1, ins // parts, side, side)
-    same_group = torch.eye(groups, device=weight.device).view(groups, 1, 1, groups, 1, 1, 1)
-    return (blocks * same_group).view(outs, groups * ins, side, side)
+def _per_image(x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
+    pixels = pixels_of(x)
+    out = torch.baddbmm(bias, pixels.flatten(1, 2), weights.flatten(2).mT)
+    return map_of(out.unflatten(1, pixels.shape[1:3]))

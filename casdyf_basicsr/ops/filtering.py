@@ -1,36 +1,104 @@
 """The dynamic filter: one 3×3 kernel for each image and channel, with reflect padding."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .backend import wants_kernels
-from .conv import conv_per_image
+from .backend import form_for
+from .layout import map_of, pixels_of
 
 
 def filter_reflect(x: Tensor, kernels: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Correlate N×C×H×W `x` with N×C×9 `kernels`."""
-    if wants_kernels(x):
+    """Correlate N×C×H×W `x` with N×C×9 `kernels`, or with 1×C×9 that all images share."""
+    form, batch = form_for(x), x.shape[0]
+    if form == "triton":
         from .kernels.filtering import Filter
 
-        return Filter.apply(x, kernels, bias)
-    weights = kernels.to(x.dtype).unflatten(2, (1, 3, 3))
-    return conv_per_image(F.pad(x, (1, 1, 1, 1), mode="reflect"), weights, bias, groups=x.shape[1])
+        return Filter.apply(x, kernels.expand(batch, -1, -1), bias)
+    shared = isinstance(kernels.shape[0], int) and kernels.shape[0] == 1  # while exporting, it may be a symbol
+    if form == "plain" and not shared:
+        out = _tap_by_tap(x, kernels)
+    else:
+        weight = kernels.to(x.dtype).reshape(-1, 1, 3, 3)
+        pad = _reflect if form == "plain" else _Reflect.apply
+        if shared:
+            return F.conv2d(pad(x), weight, bias, groups=x.shape[1])
+        out = _unfold_batch(F.conv2d(pad(_fold_batch(x)), weight, groups=len(weight)), batch)
+    return out if bias is None else out + bias.to(out.dtype)[:, None, None]
 
 
-def split_bands(
-    x: Tensor, kernels: Tensor, low_norm: nn.BatchNorm2d, high_norm: nn.BatchNorm2d
-) -> tuple[Tensor, Tensor]:
+def split_bands(x: Tensor, kernels: Tensor, low_norm: nn.Module, high_norm: nn.Module) -> tuple[Tensor, Tensor]:
     """`lrelu(low_norm(Y))` and `lrelu(high_norm(x − Y))`, where Y is the filtered `x`."""
-    if wants_kernels(x):
-        from .kernels.filtering import fused_split_bands
+    form = form_for(x)
+    if form == "triton":
+        from .kernels.filtering import fused_split_bands, fuses
 
-        return fused_split_bands(x, kernels, low_norm, high_norm)
-    low = filter_reflect(x, _in_float16_steps(kernels) if x.dtype == torch.float16 else kernels)
-    return F.leaky_relu_(low_norm(low)), F.leaky_relu_(high_norm(x - low))
+        if fuses(low_norm, high_norm):
+            return fused_split_bands(x, kernels, low_norm, high_norm)
+    elif x.dtype == torch.float16:
+        kernels = _InFloat16Steps.apply(kernels)
+    low = filter_reflect(x, kernels)
+    high = x - low
+    return F.leaky_relu_(low_norm(low)), F.leaky_relu_(high_norm(high))
 
 
-def _in_float16_steps(kernels: Tensor) -> Tensor:
-    """Rounded so that each still sums to 1. Otherwise brightness leaks into x − Y, and BatchNorm magnifies it."""
-    totals = kernels.detach().cumsum(2).mul_(2**11).round_().div_(2**11)
-    return F.pad(totals, (1, 0)).diff() + (kernels - kernels.detach())
+def _tap_by_tap(x: Tensor, kernels: Tensor) -> Tensor:
+    padded, (height, width) = _reflect(x), x.shape[2:]
+    first, *others = (
+        padded[:, :, row : row + height, column : column + width] * kernels[:, :, 3 * row + column, None, None]
+        for row in range(3)
+        for column in range(3)
+    )
+    return sum(others, first).to(x.dtype)
+
+
+def _fold_batch(x: Tensor) -> Tensor:
+    """One channels-last image with N·C channels, so that one depthwise convolution serves the whole batch."""
+    return map_of(x.permute(2, 3, 0, 1).contiguous().flatten(2)[None])
+
+
+def _unfold_batch(x: Tensor, batch: int) -> Tensor:
+    return map_of(pixels_of(x).reshape(*x.shape[2:], batch, -1).permute(2, 0, 1, 3).contiguous())
+
+
+def _reflect(x: Tensor) -> Tensor:
+    return F.pad(x, (1, 1, 1, 1), mode="reflect")
+
+
+class _Reflect(torch.autograd.Function):
+    """Reflect padding that stays channels-last on a GPU too, and doesn't keep its input for the backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        if form_for(x) == "cpu":
+            return _reflect(x)
+        return map_of(torch.ops.aten.reflection_pad3d(pixels_of(x), [0, 0, 1, 1, 1, 1]))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        # The gradient is the convolution's, made for this step alone, so its border can be folded in where it lies.
+        pixels = pixels_of(grad)
+        for axis in (1, 2):
+            size = pixels.shape[axis]
+            if size < 6:  # the two rows that take the borders meet or cross
+                pixels.select(axis, 2).add_(pixels.select(axis, 0))
+                pixels.select(axis, -3).add_(pixels.select(axis, -1))
+            else:
+                lines = pixels.movedim(axis, 0)
+                lines[2 : size - 2 : size - 5].add_(lines[:: size - 1])
+        return grad[:, :, 1:-1, 1:-1]
+
+
+class _InFloat16Steps(torch.autograd.Function):
+    """Kernels rounded so that each still sums to 1. Else brightness leaks into x − Y, and BatchNorm magnifies it."""
+
+    @staticmethod
+    def forward(ctx: Any, kernels: Tensor) -> Tensor:
+        # Beside 4096, float32 rounds the running totals to multiples of 2⁻¹¹, whose differences float16 holds exactly.
+        return F.pad(kernels.float(), (1, 0)).cumsum(2).add_(4096).diff().half()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return grad

@@ -6,27 +6,36 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .backend import form_for
 from .strips import strips_of
 
 
 def mean(x: Tensor, of: Callable[[Tensor], Tensor] = lambda strip: strip) -> Tensor:
     """The N×C average of `of(x)` over height and width, in float32 or better. `of` works pixel by pixel."""
-    total, *others = (_sum(of(strip)) for strip in strips_of(x))
-    return sum(others, total) / (x.shape[2] * x.shape[3])
+    strips = strips_of(x)
+    first = next(strips)
+    if first.shape[2] == x.shape[2]:
+        return _mean(of(first))
+    return sum((_mean(of(strip)) * strip.shape[2] for strip in strips), _mean(of(first)) * first.shape[2]) / x.shape[2]
 
 
-def _sum(x: Tensor) -> Tensor:
-    return _WideSum.apply(x) if x.dtype.itemsize == 2 else x.sum((2, 3))
+def _mean(x: Tensor) -> Tensor:
+    return x.mean((2, 3), dtype=_wide(x)) if form_for(x) == "plain" else _Mean.apply(x)
 
 
-class _WideSum(torch.autograd.Function):
-    """PyTorch's own would build the gradient as a full map, only to cast it."""
+def _wide(x: Tensor) -> torch.dtype:
+    return torch.promote_types(x.dtype, torch.float32)
+
+
+class _Mean(torch.autograd.Function):
+    """PyTorch's own would build the gradient as a full map, and not a channels-last one."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
         ctx.shape, ctx.dtype = x.shape, x.dtype
-        return x.sum((2, 3), dtype=torch.float32)
+        return x.mean((2, 3), dtype=_wide(x))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return grad.to(ctx.dtype)[:, :, None, None].expand(ctx.shape)
+        share = torch.div(grad, ctx.shape[2] * ctx.shape[3], out=torch.empty_like(grad, dtype=ctx.dtype))
+        return share[:, :, None, None].expand(ctx.shape)

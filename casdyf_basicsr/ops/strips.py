@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TypeVar, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 Maps = TypeVar("Maps", Tensor, tuple[Tensor, Tensor])
 
@@ -22,9 +22,9 @@ class _Plan:
     device: torch.device
 
     def rows(self, x: Tensor, reach: int) -> int:
-        # Even, for the steps that halve a map; and tall enough that the overlap adds a quarter at most.
+        # Even, for the steps that halve a map; and tall enough that the overlap adds an eighth at most.
         rows = self.values // (x.shape[0] * max(x.shape[1], 32) * x.shape[3])
-        return max(rows // 2 * 2, 8 * reach, 2)
+        return max(rows // 2 * 2, 16 * reach, 2)
 
 
 _plan: ContextVar[_Plan | None] = ContextVar("strip_plan", default=None)
@@ -40,6 +40,12 @@ def in_strips(values: int, device: torch.device) -> Iterator[None]:
         _plan.reset(token)
 
 
+def device_for(x: Tensor) -> torch.device:
+    """Where steps on `x` are computed, which in strips need not be where `x` is."""
+    plan = _plan.get()
+    return x.device if plan is None else plan.device
+
+
 def strips_of(x: Tensor) -> Iterator[Tensor]:
     plan = _plan.get()
     if plan is None:
@@ -48,10 +54,16 @@ def strips_of(x: Tensor) -> Iterator[Tensor]:
         yield from (strip.to(plan.device) for strip in x.split(plan.rows(x, 0), 2))
 
 
-def local(step: Callable[..., Maps], *maps: Tensor, reach: int = 0) -> Maps:
+def scratch(like: Tensor) -> Tensor | None:
+    """Room for `local` to write a map of that shape into, when working in strips."""
+    return None if _plan.get() is None else torch.empty_like(like, memory_format=torch.channels_last)
+
+
+def local(step: Callable[..., Maps], *maps: Tensor, reach: int = 0, into: Tensor | None = None) -> Maps:
     """`step(*maps)`, where an output pixel depends on inputs no more than `reach` rows of the first map away.
 
     The other maps and the outputs may be half or twice as tall as the first.
+    In strips, the outputs go side by side into the channels of `into`. It may be an input that nothing else needs.
     """
     plan = _plan.get()
     if plan is None:
@@ -61,29 +73,47 @@ def local(step: Callable[..., Maps], *maps: Tensor, reach: int = 0) -> Maps:
     reach += reach % 2
     rows = plan.rows(maps[0], reach)
     wholes: list[Tensor] = []
+    waiting: list[tuple[Tensor, Tensor]] = []  # a strip is written once the next has read the rows that they share
     for start in range(0, height, rows):
         stop = min(start + rows, height)
         top, bottom = max(start - reach, 0), min(stop + reach, height)
         result = step(*(_rows(x, top, bottom, height).to(plan.device) for x in maps))
         strips = [result] if isinstance(result, Tensor) else list(result)
-        if rows >= height:
-            wholes = [strip.to(maps[0].device) for strip in strips]
-            break
-        wholes = wholes or [_whole(strip, strip.shape[2] * height // bottom, maps[0].device) for strip in strips]
-        for whole, strip in zip(wholes, strips, strict=True):
-            _rows(whole, start, stop, height).copy_(_rows(strip, start - top, stop - top, bottom - top))
+        wholes = wholes or _wholes(strips, strips[0].shape[2] * height // bottom, maps[0].device, into)
+        _write(waiting)
+        waiting = [
+            (_rows(whole, start, stop, height), _rows(strip, start - top, stop - top, bottom - top))
+            for whole, strip in zip(wholes, strips, strict=True)
+        ]
+    _write(waiting)
     return cast(Maps, wholes[0] if len(wholes) == 1 else tuple(wholes))
 
 
+def reach(*modules: nn.Module) -> int:
+    """How far the convolutions of `modules` see at most: as far as they would one after another."""
+    if _plan.get() is None:
+        return 0  # only strips need it
+    convs = [layer for module in modules for layer in module.modules() if isinstance(layer, nn.Conv2d)]
+    return sum(conv.dilation[0] * (conv.kernel_size[0] // 2) for conv in convs)
+
+
+def _write(copies: list[tuple[Tensor, Tensor]]) -> None:
+    for target, rows in copies:
+        target.copy_(rows)
+
+
 def _rows(x: Tensor, start: int, stop: int, out_of: int) -> Tensor:
-    batch, channels, height, width = x.shape
+    batch, _, height, _ = x.shape
     rows = x[:, :, start * height // out_of : stop * height // out_of]
     if batch > 1:
         return rows
     # With the whole map's batch stride, PyTorch no longer takes the slice for channels-last in every operation.
-    return rows.as_strided(rows.shape, (channels * rows.shape[2] * width, *rows.stride()[1:]))
+    return rows.as_strided(rows.shape, (rows.shape[2] * rows.stride(2), *rows.stride()[1:]))
 
 
-def _whole(strip: Tensor, height: int, device: torch.device) -> Tensor:
-    shape = (*strip.shape[:2], height, strip.shape[3])
-    return torch.empty(shape, dtype=strip.dtype, device=device, memory_format=torch.channels_last)
+def _wholes(strips: list[Tensor], height: int, device: torch.device, into: Tensor | None) -> list[Tensor]:
+    first, channels = strips[0], [strip.shape[1] for strip in strips]
+    shape = (first.shape[0], sum(channels), height, first.shape[3])
+    if into is None:
+        into = torch.empty(shape, dtype=first.dtype, device=device, memory_format=torch.channels_last)
+    return list(into.split(channels, 1))

@@ -18,7 +18,10 @@ from casdyf_basicsr.losses import MultiScaleFrequencyLoss
 
 EXPECTED = np.load(Path(__file__).parents[1] / "parity" / "expected.npz")
 SCALES = ("quarter", "half", "full")
-PATHS = ["fast", "plain", pytest.param("cuda", marks=gpu), pytest.param("cuda-kernels", marks=gpu)]
+# "plain" is the layer-by-layer network. The others run ours in one form of its operations.
+FORMS = {"plain": None, "plain-form": "plain", "cpu": "cpu", "gpu-form": "gpu", "cuda": "gpu", "cuda-kernels": "triton"}
+ON_THE_CPU = ["cpu", "gpu-form", "plain-form", "plain"]
+PATHS = [*ON_THE_CPU, pytest.param("cuda", marks=gpu), pytest.param("cuda-kernels", marks=gpu)]
 authors_weights = cache(author_state_dict)
 
 
@@ -33,7 +36,7 @@ def network_on(path, dtype=torch.float32):
     if path == "plain":
         network = PlainCasDyFNet(network)
     device = "cuda" if path.startswith("cuda") else "cpu"
-    with ops.full_float32(), ops.use_kernels(path == "cuda-kernels"):
+    with ops.full_float32(), ops.using(FORMS[path]):
         yield network.to(device, dtype), expected("hazy").to(device, dtype), expected("clear").to(device, dtype)
 
 
@@ -83,7 +86,7 @@ def test_training_pass(path):
             assert largest_difference(network.eval()(hazy), "eval_full_after_train") < 1e-4
 
 
-@pytest.mark.parametrize("path", ["fast", "plain"])
+@pytest.mark.parametrize("path", ON_THE_CPU)
 def test_every_gradient_in_float64(path):
     with network_on(path, torch.float64) as (network, hazy, clear):
         outputs = network(hazy)

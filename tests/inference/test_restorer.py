@@ -1,14 +1,19 @@
 """Whole images of any size, in strips and in 16 bits."""
 
+import copy
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import gpu, scene, tiny_network
+from torch import nn
 from torch.nn import functional as F
 
 from casdyf_basicsr import dehaze, ops
+from casdyf_basicsr.archs.casdyf.layers import Conv, Mlp
 from casdyf_basicsr.inference import Restorer, restorer
 from casdyf_basicsr.metrics import calculate_dehaze_psnr
 from casdyf_basicsr.utils.errors import CasdyfError
@@ -66,10 +71,63 @@ def test_strips_give_the_whole_image_result(variant):
 
 
 def test_strips_switch_on_by_themselves(network):
-    tallest = []
-    with network.stem.register_forward_hook(lambda _, inputs, out: tallest.append(out.shape[2])):
+    with patch.object(ops, "split_bands", wraps=ops.split_bands) as split_bands:
         dehaze(network, scene(0, 400, 400))
-    assert max(tallest) < 200
+    assert max(call.args[0].shape[2] for call in split_bands.call_args_list) < 200
+
+
+class Centring(nn.Module):
+    """Sees the whole map, uses `view`, and works in place."""
+
+    def forward(self, x):
+        return x.sub_(x.view(len(x), -1).mean(1)[:, None, None, None])
+
+
+def hook_on(module):
+    module.register_forward_hook(lambda _, inputs, out: out - out.mean())
+
+
+CHANGES = {
+    "far-seeing conv": lambda block: setattr(block.mix, "dilated", nn.Conv2d(8, 8, 3, padding=12, dilation=12)),
+    "dilation in place": lambda block: setattr(block.mix.dilated, "dilation", (12, 12)),
+    "conv with a residual": lambda block: setattr(block.mix, "near", Centring()),
+    "folded layer": lambda block: setattr(block.local_fusion.merge, "expand", nn.Conv2d(8, 16, 9, padding=4)),
+    "gated layer": lambda block: setattr(block.global_fusion, "combine", nn.Conv2d(24, 8, 9, padding=4)),
+    "activation": lambda block: block.branching.refine[0].prelus.__setitem__(0, Centring()),
+    "refiner": lambda block: block.branching.refine.__setitem__(0, Centring()),
+    "norm": lambda block: setattr(block.global_fusion, "norm", nn.GroupNorm(1, 8)),
+    "local fusion": lambda block: setattr(block, "local_fusion", Centring()),
+    "hook": lambda block: hook_on(block.mix.near),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_changed_network_gives_its_own_whole_image_result(network, change, monkeypatch):
+    monkeypatch.setattr(restorer, "_CPU_STRIP_VALUES", 1)
+    changed, hazy = copy.deepcopy(network), torch.rand(1, 3, 200, 8) * torch.linspace(0, 1, 200)[:, None]
+    CHANGES[change](changed.decoders[0])
+    with torch.no_grad():
+        whole = changed(hazy).clamp(0, 1)
+        assert (whole - network(hazy).clamp(0, 1)).abs().max() > 1e-4
+    torch.testing.assert_close(Restorer(changed)(hazy), whole, atol=1e-6, rtol=0)
+
+
+def test_layers_called_step_by_step_give_what_fused_ones_do(network):
+    unfused, hazy = copy.deepcopy(network), torch.rand(2, 3, 16, 24)
+    for module in unfused.modules():
+        if type(module) in (Conv, Mlp):
+            module.__class__ = type("Subclass", (type(module),), {})
+    with torch.no_grad():
+        torch.testing.assert_close(unfused(hazy), network(hazy), atol=1e-5, rtol=0)
+
+
+def test_strips_follow_the_layers_real_reach(network):
+    wider, hazy = copy.deepcopy(network), torch.rand(1, 3, 400, 8)
+    wider.decoders[0].mix.dilated = Conv(8, 8, 3, dilation=12)  # as after an edit of the source
+    with torch.no_grad():
+        whole = wider(hazy)
+        with ops.in_strips(1, CPU):
+            torch.testing.assert_close(wider(hazy), whole, atol=1e-5, rtol=0)
 
 
 def test_an_image_too_large_for_memory_is_refused_at_once(network):

@@ -27,7 +27,7 @@ def assert_twins(operation, maps, parameters, dtype, modules=()):
         own_maps = [x.to(DEVICE, dtype if fused else wide, copy=True).requires_grad_() for x in maps]
         own_parameters = [x.to(DEVICE, wide, copy=True).requires_grad_() for x in parameters]
         own_modules = nn.ModuleList(copy.deepcopy(modules)).to(DEVICE, wide)
-        with ops.full_float32(), ops.use_kernels(fused):
+        with ops.full_float32(), ops.using("triton" if fused else "plain"):
             outputs = operation(own_maps, own_parameters, own_modules)
             generator = torch.Generator().manual_seed(1)
             upstream = [torch.randn(out.shape, generator=generator).to(dtype).to(out) for out in outputs]
@@ -105,7 +105,7 @@ def test_the_whole_network_trains_on_the_kernels():
     hazy = torch.rand(2, 3, 8, 12, device=DEVICE)
     gradients = []
     for fused in (True, False):
-        with ops.full_float32(), ops.use_kernels(fused):
+        with ops.full_float32(), ops.using("triton" if fused else "plain"):
             grads = torch.autograd.grad(sum(x.square().sum() for x in network(hazy)), list(network.parameters()))
         gradients.append(torch.cat([grad.flatten() for grad in grads]))
     assert (gradients[0] - gradients[1]).norm() < 1e-3 * gradients[1].norm()

@@ -1,56 +1,45 @@
 """The parts that the paper's ablations swap in. Their code was not released; docs/paper.md gives our reading."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ... import ops
-from .cascade import BRANCHES, Cascade, MakeRefiner, Split
-from .layers import Conv
-from .rmb import ResidualMultiscaleBlock
+from .cascade import BRANCHES, MakeRefiner, Split
+from .layers import BranchPReLU, Conv, call
 
 
 class ResidualBlock(nn.Module):
     """Table VI, RB: SRResNet's two convolutions around a PReLU, without BatchNorm."""
 
-    reach = 2
-
     def __init__(self, width: int, branches: int) -> None:
         super().__init__()
         self.first = Conv(width * branches, width * branches, 3, groups=branches)
-        self.prelu = nn.PReLU(branches)
+        self.prelu = BranchPReLU(branches)
         self.second = Conv(width * branches, width * branches, 3, groups=branches)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.second(self.first(x, slopes=self.prelu.weight), residual=x)
+        return call(self.second, call(self.first, x, after=self.prelu), residual=x)
 
 
 class ResidualDenseBlock(nn.Module):
     """Table VI, RDB: three densely connected convolutions, as many as the RMB has, and a 1×1 fusion."""
 
-    reach = 3
-
     def __init__(self, width: int, branches: int) -> None:
         super().__init__()
-        channels = width * branches
+        self.branches, channels = branches, width * branches
         self.dense = nn.ModuleList(Conv(inputs * channels, channels, 3, groups=branches) for inputs in (1, 2, 3))
         self.fuse = Conv(4 * channels, channels, 1, groups=branches)
 
     def forward(self, x: Tensor) -> Tensor:
         features = [x]
         for conv in self.dense:
-            features.append(conv(features).relu())
-        return self.fuse(features, residual=x)
+            features.append(call(conv, features, groups=self.branches).relu())
+        return call(self.fuse, features, groups=self.branches, residual=x)
 
 
 class DecomposedLargeKernel(nn.Module):
     """Table VI, DLK: a 7×7 field from a depthwise 3×3 and one dilated by 2, between 1×1 convolutions."""
-
-    reach = 3
 
     def __init__(self, width: int, branches: int) -> None:
         super().__init__()
@@ -61,7 +50,7 @@ class DecomposedLargeKernel(nn.Module):
         self.project = Conv(channels, channels, 1, groups=branches)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.project(self.far(self.near(self.mix(x))), before="gelu", residual=x)
+        return call(self.project, self.far(self.near(self.mix(x))), before="gelu", residual=x)
 
 
 class FixedSplit(Split):
@@ -71,13 +60,13 @@ class FixedSplit(Split):
         super().__init__(channels, branch_width)
         self.filter = Conv(channels, channels, 3)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, into: Tensor | None = None) -> tuple[Tensor, Tensor]:
         def split(x: Tensor) -> tuple[Tensor, Tensor]:
             low = self.filter(x)
             high = self.high_norm(x - low)
-            return self.to_branch(self.low_norm(low), before="lrelu"), self.to_next(high, before="lrelu")
+            return call(self.to_branch, self.low_norm(low), before="lrelu"), call(self.to_next, high, before="lrelu")
 
-        return ops.local(split, x, reach=2)
+        return ops.local(split, x, reach=ops.reach(self), into=into)
 
 
 class ChannelSplit(nn.Module):
@@ -90,7 +79,7 @@ class ChannelSplit(nn.Module):
         self.refine = make_refiner(channels // BRANCHES, BRANCHES)
 
     def forward(self, x: Tensor) -> Tensor:
-        return ops.local(self.refine, x, reach=self.refine.reach)
+        return call(self.refine, x)
 
 
 class ResolutionBranches(nn.Module):
@@ -109,17 +98,3 @@ class ResolutionBranches(nn.Module):
             refined = self.levels[level](F.avg_pool2d(branch, 2**level, ceil_mode=True))
             branches.append(F.interpolate(refined, x.shape[2:], mode="bilinear").to(refined.dtype))
         return torch.cat(branches, 1)
-
-
-REFINERS: dict[str, Callable[[int, int], nn.Module]] = {
-    "rmb": ResidualMultiscaleBlock,
-    "rb": ResidualBlock,
-    "rdb": ResidualDenseBlock,
-    "dlk": DecomposedLargeKernel,
-}
-BRANCHINGS: dict[str, Callable[[int, MakeRefiner], Any]] = {
-    "dynamic": Cascade,
-    "conv": partial(Cascade, split=FixedSplit),
-    "split": ChannelSplit,
-    "resolution": ResolutionBranches,
-}

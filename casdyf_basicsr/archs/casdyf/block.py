@@ -1,16 +1,33 @@
 """The CasDyF block (paper, figure 3b)."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ... import ops
-from .ablations import BRANCHINGS, REFINERS
+from . import ablations
+from .cascade import BRANCHES, Cascade, MakeRefiner
 from .fusion import GlobalFusion, LocalFusion
-from .layers import Conv, Mlp
-from .rmb import Refiner
+from .layers import Conv, Mlp, call
+from .own_parts import OwnPart
+from .rmb import Refiner, ResidualMultiscaleBlock
 from .settings import Settings
+
+REFINERS: dict[str, Callable[[int, int], nn.Module]] = {
+    "rmb": ResidualMultiscaleBlock,
+    "rb": ablations.ResidualBlock,
+    "rdb": ablations.ResidualDenseBlock,
+    "dlk": ablations.DecomposedLargeKernel,
+}
+BRANCHINGS: dict[str, Callable[[int, MakeRefiner], nn.Module]] = {
+    "dynamic": Cascade,
+    "conv": partial(Cascade, split=ablations.FixedSplit),
+    "split": ablations.ChannelSplit,
+    "resolution": ablations.ResolutionBranches,
+}
 
 
 class OpeningMix(nn.Module):
@@ -23,31 +40,60 @@ class OpeningMix(nn.Module):
         self.merge = Mlp(channels, 2 * channels, channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        return ops.local(lambda x: self.merge(self.near(x, residual=self.dilated(x)), residual=x), x, reach=4)
+        def mix(x: Tensor) -> Tensor:
+            return call(self.merge, call(self.near, x, residual=call(self.dilated, x)), residual=x)
+
+        reach = max(ops.reach(self.dilated), ops.reach(self.near)) + ops.reach(self.merge)
+        return ops.local(mix, x, reach=reach, into=x)
 
 
 class CasDyFBlock(nn.Module):
+    """Cuts a map into branches, refines each, and fuses them again. In strips it overwrites its input."""
+
     def __init__(self, channels: int, settings: Settings) -> None:
         super().__init__()
-
-        def make_refiner(width: int, branches: int) -> Refiner:
-            return Refiner(*(REFINERS[settings.refiner](width, branches) for _ in range(settings.num_rmb)))
-
         self.mix = OpeningMix(channels)
-        self.branching = BRANCHINGS[settings.branching](channels, make_refiner)
-        self.local_fusion = LocalFusion(channels, self.branching.branches) if settings.local_fusion else None
-        self.global_fusion = GlobalFusion(channels) if settings.global_fusion else None
+        self.branching = _branching(channels, settings)
+        self.branches: int = getattr(self.branching, "branches", BRANCHES)
+        local_fusion = partial(LocalFusion, branches=self.branches)
+        self.local_fusion = _fusion("local_fusion", settings.local_fusion, local_fusion, channels)
+        self.global_fusion = _fusion("global_fusion", settings.global_fusion, GlobalFusion, channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        for stage in self.stages():
-            x = stage(x)
-        return x
+        x = call(self.mix, x)
+        x = self._fuse_locally(call(self.branching, x), x)
+        return x if self.global_fusion is None else call(self.global_fusion, x)
 
-    def stages(self) -> list[Callable[[Tensor], Tensor]]:
-        """To be applied in turn. One call around them all would keep the block's input alive: 1.4 GiB at 12 MP."""
-        return [self.mix, self._branch_and_fuse, *([] if self.global_fusion is None else [self.global_fusion])]
-
-    def _branch_and_fuse(self, x: Tensor) -> Tensor:
+    def _fuse_locally(self, branches: Tensor, residual: Tensor) -> Tensor:
+        if isinstance(self.local_fusion, LocalFusion):
+            return self.local_fusion(branches, residual)
         if self.local_fusion is None:
-            return ops.local(torch.add, self.branching(x), x)
-        return self.local_fusion(self.branching(x), x)
+            return ops.local(torch.add, branches, residual, into=residual)
+        return call(self.local_fusion, branches, residual=residual)
+
+
+class _OwnBranching(nn.Module):
+    """The user's module, whose output is taken for 8 equal branches, and a refiner for each."""
+
+    def __init__(self, own: OwnPart, refine: Refiner) -> None:
+        super().__init__()
+        self.cut, self.refine = own, refine
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.refine(self.cut(x))
+
+
+def _branching(channels: int, settings: Settings) -> nn.Module:
+    def make_refiner(width: int, branches: int) -> Refiner:
+        kind = settings.refiner
+        make = REFINERS[kind] if isinstance(kind, str) and kind in REFINERS else partial(OwnPart, "refiner", kind)
+        return Refiner(*(make(width, branches) for _ in range(settings.num_rmb)))
+
+    kind = settings.branching
+    if isinstance(kind, str) and kind in BRANCHINGS:
+        return BRANCHINGS[kind](channels, make_refiner)
+    return _OwnBranching(OwnPart("branching", kind, channels), make_refiner(channels // BRANCHES, BRANCHES))
+
+
+def _fusion(key: str, kind: Any, ours: Callable[[int], nn.Module], channels: int) -> nn.Module | None:
+    return None if kind is False else ours(channels) if kind is True else OwnPart(key, kind, channels)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ... import ops
-from .layers import Conv, PooledConv
+from .layers import Conv, PooledConv, call
 from .rmb import Refiner
 
 BRANCHES = 8
@@ -46,14 +46,14 @@ class DynamicSplit(Split):
         super().__init__(channels, branch_width)
         self.kernels = KernelPredictor(channels)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, into: Tensor | None = None) -> tuple[Tensor, Tensor]:
         kernels = self.kernels(x)
 
         def split(x: Tensor) -> tuple[Tensor, Tensor]:
             low, high = ops.split_bands(x, kernels, self.low_norm, self.high_norm)
-            return self.to_branch(low), self.to_next(high)
+            return call(self.to_branch, low), call(self.to_next, high)
 
-        return ops.local(split, x, reach=2)
+        return ops.local(split, x, reach=1 + ops.reach(self.to_branch, self.to_next), into=into)
 
 
 class Cascade(nn.Module):
@@ -68,12 +68,20 @@ class Cascade(nn.Module):
         self.refine = make_refiner(width, BRANCHES - 1)
 
     def forward(self, x: Tensor) -> Tensor:
+        if (joined := ops.scratch(x)) is not None:
+            return self._in_place(x, joined)
         branches = []
         for split in self.splits:
             branch, x = split(x)
             branches.append(branch)
+        return torch.cat([call(self.refine, torch.cat(branches, 1)), x], 1)
 
-        def refine(*branches: Tensor) -> Tensor:
-            return torch.cat([self.refine(torch.cat(branches[:-1], 1)), branches[-1]], 1)
-
-        return ops.local(refine, *branches, x, reach=self.refine.reach)
+    def _in_place(self, x: Tensor, joined: Tensor) -> Tensor:
+        """The same in strips, with one map's memory: each split overwrites the channels that it read."""
+        rest = joined
+        for split in self.splits:
+            _, x = split(x, into=rest)
+            rest = x
+        branches = joined[:, : -x.shape[1]]
+        self.refine(branches, into=branches)
+        return joined

@@ -1,23 +1,36 @@
-"""The layers that the network's parts share."""
+"""The layers that the network's parts share, and the one way in which a part calls them."""
 
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ... import ops
 
 
+class BranchPReLU(nn.PReLU):
+    """One slope for each branch, where the branches lie side by side in the channels."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.prelu(x, self.weight)
+
+
 class Conv(nn.Conv2d):
-    """A size-keeping convolution that takes `ops.conv`'s extras: `before`, `slopes` and `residual`."""
+    """A size-keeping convolution that does `call`'s extras in the same pass."""
+
+    bias: Tensor
 
     def __init__(self, ins: int, outs: int, side: int, dilation: int = 1, groups: int = 1) -> None:
         super().__init__(ins, outs, side, padding=dilation * (side // 2), dilation=dilation, groups=groups)
 
-    def forward(self, x: Tensor | Sequence[Tensor], weight: Tensor | None = None, **extras: Any) -> Tensor:  # type: ignore[override]
-        """`weight` stands in for the layer's own: one for each image, with something folded in."""
-        weight = self.weight if weight is None else weight
+    def forward(self, x: Tensor | Sequence[Tensor], mixing: Tensor | None = None, **extras: Any) -> Tensor:  # type: ignore[override]
+        weight: Tensor = self.weight
+        if mixing is not None:  # cheaper on the weight than on the map
+            with ops.unrounded(mixing):
+                matrix = weight.flatten(1)
+                weight = (matrix * mixing[:, None] if mixing.ndim == 2 else matrix @ mixing)[..., None, None]
         return ops.conv(x, weight, self.bias, dilation=self.dilation[0], groups=self.groups, **extras)
 
 
@@ -32,15 +45,53 @@ class PooledConv(nn.Conv2d):
 
 
 class Mlp(nn.Module):
-    """Two 1×1 convolutions with an activation between them, added to `residual`."""
+    """Two 1×1 convolutions with an activation between them."""
 
     def __init__(self, ins: int, hidden: int, outs: int, activation: ops.Activation = "gelu", groups: int = 1) -> None:
         super().__init__()
         self.expand = Conv(ins, hidden, 1, groups=groups)
         self.project = Conv(hidden, outs, 1, groups=groups)
-        self.activation = activation
+        self.activation, self.groups = activation, groups
 
     def forward(
-        self, x: Tensor | Sequence[Tensor], residual: Tensor | None = None, expand_weight: Tensor | None = None
+        self, x: Tensor | Sequence[Tensor], mixing: Tensor | None = None, residual: Tensor | None = None
     ) -> Tensor:
-        return self.project(self.expand(x, expand_weight), before=self.activation, residual=residual)
+        hidden = call(self.expand, x, groups=self.groups, mixing=mixing)
+        return call(self.project, hidden, before=self.activation, residual=residual)
+
+
+def call(
+    layer: nn.Module,
+    x: Tensor | Sequence[Tensor],
+    *,
+    groups: int = 1,
+    mixing: Tensor | None = None,
+    before: ops.Activation | None = None,
+    after: nn.Module | None = None,
+    residual: Tensor | None = None,
+) -> Tensor:
+    """`residual + after(layer(before(x)))`: fused for our own layers, and step by step for any that was swapped in.
+
+    Several maps as `x` are joined in `groups`. `mixing` first scales each image's channels (N×C) or mixes them (N×C×C).
+    """
+    if type(layer) is Mlp and before is None and after is None:
+        return layer(x, mixing, residual)
+    if type(layer) is Conv and (after is None or type(after) is BranchPReLU):
+        return layer(x, mixing, before=before, slopes=None if after is None else after.weight, residual=residual)
+
+    x = x if isinstance(x, Tensor) else ops.join(x, groups)
+    if mixing is not None:
+        x = x * mixing[:, :, None, None] if mixing.ndim == 2 else torch.einsum("noc,nchw->nohw", mixing, x)
+    x = ops.activate(x, before)
+    for module in (layer,) if after is None else (layer, after):
+        x = module(x) if is_ours(module) else _channels_last(module(x.clone(memory_format=torch.contiguous_format)))
+    return x if residual is None else x + residual
+
+
+def is_ours(module: nn.Module) -> bool:
+    """Others get a contiguous copy of their input, which they may `view` or change in place."""
+    return type(module).__module__.startswith(__package__)
+
+
+def _channels_last(x: Tensor) -> Tensor:
+    return x.contiguous(memory_format=torch.channels_last)

@@ -3,7 +3,8 @@
 This is the function of the authors' released network, which differs from the paper's text in places (docs/network.md).
 """
 
-from typing import Any, cast
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,8 @@ from ... import ops
 from ..spec import Contract, Network, Weights
 from . import authors
 from .block import CasDyFBlock
-from .layers import Conv
+from .layers import Conv, call
+from .own_parts import OwnPart
 from .recognition import recognise
 from .rmb import ResidualMultiscaleBlock
 from .settings import Settings
@@ -21,6 +23,17 @@ from .settings import Settings
 # The layers need only multiples of 4, but the network pools over the padding too, and the authors pad to 8.
 EVAL_MULTIPLE = 8
 _BLOCK = r"(en|de)coders\.\d\."
+
+
+class WholeMapNorm(nn.InstanceNorm2d):
+    """InstanceNorm written out, since PyTorch's would take its statistics from one strip and undo channels-last."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        centre = ops.mean(x)[:, :, None, None]
+        variance = ops.mean(x, of=lambda x: (x - centre).square())
+        scale = (self.weight * torch.rsqrt(variance + self.eps))[:, :, None, None]
+        shift = self.bias[:, None, None] - centre * scale
+        return ops.local(lambda x: torch.addcmul(shift, x, scale), x, into=x)
 
 
 class SideInput(nn.Module):
@@ -32,23 +45,17 @@ class SideInput(nn.Module):
         self.convs = nn.ModuleList(
             [Conv(3, quarter, 3), Conv(quarter, half, 1), Conv(half, half, 3), Conv(half, channels, 1)]
         )
-        self.norm = nn.InstanceNorm2d(channels, affine=True)
+        self.norm = WholeMapNorm(channels, affine=True)
 
     def forward(self, image: Tensor) -> Tensor:
         with ops.unrounded(image):  # in dense haze, `norm` stretches a contrast of a few grey levels
-            x = ops.local(self._features, image, reach=2)
-        # `norm` written out, since it would take its statistics from one strip and undo channels-last.
-        centre = ops.mean(x)[:, :, None, None]
-        variance = ops.mean(x, of=lambda x: (x - centre).square())
-        scale = (self.norm.weight * torch.rsqrt(variance + self.norm.eps))[:, :, None, None]
-        shift = self.norm.bias[:, None, None] - centre * scale
-        return ops.local(lambda x: x * scale + shift, x)
+            return call(self.norm, ops.local(self._features, image, reach=ops.reach(self.convs)))
 
     def _features(self, image: Tensor) -> Tensor:
         first, *others = self.convs
-        x = first(image)
+        x = call(first, image)
         for conv in others:
-            x = conv(x, before="lrelu")
+            x = call(conv, x, before="lrelu")
         return x
 
 
@@ -63,9 +70,11 @@ class Down(nn.Module):
 
     def forward(self, x: Tensor, image: Tensor) -> Tensor:
         def join(x: Tensor, side: Tensor) -> Tensor:
-            return self.join([F.leaky_relu_(self.conv(x)), side.to(x.dtype)])
+            return call(self.join, [F.leaky_relu_(self.conv(x)), side.to(x.dtype)])
 
-        return ops.local(join, x, self.side(image), reach=4)
+        side = self.side(image)
+        reach = 1 + ops.reach(self.conv) + 2 * ops.reach(self.join)
+        return ops.local(join, x, side, reach=reach, into=side if side.dtype == x.dtype else None)
 
 
 class Up(nn.Module):
@@ -77,9 +86,10 @@ class Up(nn.Module):
         self.join = Conv(2 * channels, channels, 1)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
-        return ops.local(
-            lambda x, skip: F.leaky_relu_(self.join([F.leaky_relu_(self.conv(x)), skip])), x, skip, reach=1
-        )
+        def join(x: Tensor, skip: Tensor) -> Tensor:
+            return F.leaky_relu(call(self.join, [F.leaky_relu_(self.conv(x)), skip]))
+
+        return ops.local(join, x, skip, reach=ops.reach(self.join) + self.conv.kernel_size[0] // 2, into=skip)
 
 
 def _from_authors(weights: Weights) -> Weights:
@@ -94,6 +104,19 @@ def _to_authors(network: "CasDyFNet") -> dict[str, Any]:
     if network.settings != Settings(width=network.settings.width, num_rmb=network.settings.num_rmb):
         raise ValueError("the authors released no ablation")
     return {"model": authors.to_authors(network.state_dict())}
+
+
+def _structure(network: nn.Module) -> list[object]:
+    """Whatever a user may change short of the weights: each module's class, its arguments, and code hung on it."""
+    return [
+        (
+            type(module).__name__.removeprefix("Shared"),  # BatchNorm across ranks is BatchNorm in eval mode
+            type(module).__module__.partition(".")[0] in ("torch", __name__.partition(".")[0]),
+            module.extra_repr(),
+            bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)),
+        )
+        for module in network.modules()
+    ]
 
 
 def _first_rmb_filters(network: "CasDyFNet") -> list[Any]:
@@ -118,6 +141,7 @@ class CasDyFNet(Network):
         least_batch=2,  # it normalises pooled values over the batch
         half=True,
         graphs=True,
+        as_built=lambda network: type(network) is CasDyFNet and _structure(network) == network.built,
         strip_channels=lambda network: None if network.settings.branching == "resolution" else network.settings.width,
         parts={
             "refining blocks (RMB)": _BLOCK + r"branching\.(refine|levels\.\d)",
@@ -127,7 +151,7 @@ class CasDyFNet(Network):
             "global fusion": _BLOCK + "global_fusion",
         },
         filters=_first_rmb_filters,
-        branchings=lambda network: [(block.branching, block.branching.branches) for block in network.encoders],
+        branchings=lambda network: [(block.branching, block.branches) for block in network.encoders],
     )
 
     def __init__(self, **settings: Any) -> None:
@@ -141,25 +165,25 @@ class CasDyFNet(Network):
         self.decoders = nn.ModuleList(CasDyFBlock(width, self.settings) for width in widths)
         self.ups = nn.ModuleList(Up(width) for width in widths[:2])
         self.heads = nn.ModuleList(Conv(width, 3, 3) for width in widths)
+        self.built = None if any(isinstance(module, OwnPart) for module in self.modules()) else _structure(self)
 
     def compute(self, hazy: Tensor) -> list[Tensor]:
         images = [hazy[:, :, ::step, ::step].contiguous(memory_format=torch.channels_last) for step in (1, 2, 4)]
 
-        x = ops.local(lambda image: F.leaky_relu_(self.stem(image)), images[0], reach=1)
+        x = ops.local(lambda image: F.leaky_relu(call(self.stem, image)), images[0], reach=ops.reach(self.stem))
         skips = []
         for level, encoder in enumerate(self.encoders):
             if level > 0:
                 skips.append(x)
                 x = self.downs[level - 1](x, images[level])
-            for stage in cast(CasDyFBlock, encoder).stages():
-                x = stage(x)
+            x = call(encoder, x)
 
         outputs = []
         for level in (2, 1, 0):
             if level < 2:
                 x = self.ups[level](x, skips.pop())
-            for stage in cast(CasDyFBlock, self.decoders[level]).stages():
-                x = stage(x)
+            x = call(self.decoders[level], x)
             if self.training or level == 0:
-                outputs.append(images[level] + ops.local(self.heads[level], x, reach=1))
+                head = self.heads[level]
+                outputs.append(images[level] + ops.local(partial(call, head), x, reach=ops.reach(head)))
         return outputs

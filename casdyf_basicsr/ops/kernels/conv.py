@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..precision import computing_dtype, convolves_in_tf32
 from . import conv_kernels
 from .layout import dense, new_map, tile_side, tiles, vector_width
 
@@ -21,8 +22,7 @@ def fused_conv(
     slopes: Tensor | None,
     residual: Tensor | None,
 ) -> Tensor:
-    if torch.is_autocast_enabled(x.device.type):
-        x = x.to(torch.get_autocast_dtype(x.device.type))
+    x = x.to(computing_dtype(x))
     return _Conv.apply(x, weight, bias, slopes, residual, dilation, before, torch.is_grad_enabled())
 
 
@@ -78,7 +78,7 @@ def _arguments(x: Tensor, outs: int, side: int, dilation: int, activation: str |
         "IN_VECTOR": vector_width(ins),
         "OUT_VECTOR": vector_width(outs),
         "ACTIVATION": activation,
-        "PRECISION": "tf32x3" if x.dtype == torch.float32 and not torch.backends.cudnn.allow_tf32 else "tf32",
+        "PRECISION": "tf32x3" if x.dtype == torch.float32 and not convolves_in_tf32() else "tf32",
     }
 
 

@@ -61,7 +61,16 @@ class Filter(torch.autograd.Function):
         return *_Launcher(*ctx.saved_tensors).through_filter(grad, None), grad_bias
 
 
-def fused_split_bands(x: Tensor, kernels: Tensor, low: nn.BatchNorm2d, high: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
+def fuses(low: Any, high: Any) -> bool:
+    """Whether the kernels do what these two layers would."""
+    return (
+        type(low) is type(high) is nn.BatchNorm2d
+        and all(norm.affine and norm.track_running_stats and norm.momentum is not None for norm in (low, high))
+        and (low.training, low.eps, low.momentum) == (high.training, high.eps, high.momentum)
+    )
+
+
+def fused_split_bands(x: Tensor, kernels: Tensor, low: Any, high: Any) -> tuple[Tensor, Tensor]:
     return _SplitBands.apply(x, kernels, low.weight, high.weight, low.bias, high.bias, low, high)
 
 

@@ -1,0 +1,113 @@
+"""Where arithmetic must not be rounded, and one cast for all the weights where it may be."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .backend import without_kernels
+from .strips import device_for
+
+# Once a program has set `fp32_precision` (PyTorch 2.9), reading the older `allow_tf32` raises.
+_TF32: list[tuple[Any, str, object, object]] = (
+    [(flags, "fp32_precision", "tf32", "ieee") for flags in (torch.backends.cudnn.conv, torch.backends.cuda.matmul)]
+    if hasattr(torch.backends.cudnn, "conv")
+    else [(flags, "allow_tf32", True, False) for flags in (torch.backends.cudnn, torch.backends.cuda.matmul)]
+)
+
+
+def convolves_in_tf32() -> bool:
+    flags, name, on, _ = _TF32[0]
+    return getattr(flags, name) == on
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    with ExitStack() as stack:
+        for flags, name, on, off in _TF32:
+            if getattr(flags, name) == on:
+                stack.callback(setattr, flags, name, on)
+                setattr(flags, name, off)
+        yield
+
+
+@contextmanager
+def full_float32() -> Iterator[None]:
+    """The arithmetic of reported scores: PyTorch's own operations, no TF32, and no tuning for each image size."""
+    tuning, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    try:
+        with without_kernels(), _without_tf32():
+            yield
+    finally:
+        torch.backends.cudnn.benchmark = tuning
+
+
+@contextmanager
+def unrounded(x: Tensor) -> Iterator[None]:
+    """No 16 bits and no TF32 in steps on `x`, for the small parts whose rounding a normalisation would magnify."""
+    kind = device_for(x).type
+    with torch.autocast(kind, enabled=False):
+        if kind == "cuda" and not torch.compiler.is_compiling():
+            with _without_tf32():
+                yield
+        else:
+            yield
+
+
+class SharedCast:
+    """Casts a training step's weights to 16 bits in one go, where autocast would cast each, and each gradient back.
+
+    It learns in the first step which weights `rounded` is asked for.
+    """
+
+    current: "SharedCast | None" = None
+
+    def __init__(self) -> None:
+        self._weights: dict[int, Tensor] = {}
+        self._cast: dict[int, Tensor] = {}
+        self._order = torch.empty(0)
+
+    @contextmanager
+    def to(self, dtype: torch.dtype) -> Iterator[None]:
+        """For one forward pass and its backward pass."""
+        self._cast = self._cast_all(dtype) if self._weights else {}
+        SharedCast.current = self
+        try:
+            yield
+        finally:
+            SharedCast.current, self._cast = None, {}
+
+    def get(self, weight: Tensor) -> Tensor:
+        if isinstance(weight, nn.Parameter):
+            self._weights[id(weight)] = weight
+        return self._cast.get(id(weight), weight)
+
+    def _cast_all(self, dtype: torch.dtype) -> dict[int, Tensor]:
+        weights = self._weights.values()
+        flat, sizes = torch.cat([weight.flatten() for weight in weights]), [weight.numel() for weight in weights]
+        if len(self._order) != len(flat):  # cuDNN would otherwise turn each weight channels-last, every time
+            places = zip(torch.arange(len(flat), device=flat.device).split(sizes), weights, strict=True)
+            self._order = torch.cat([_channels_last(at.view(weight.shape)).flatten() for at, weight in places])
+        pieces = zip(self._weights.items(), flat.index_select(0, self._order).to(dtype).split(sizes), strict=True)
+        return {key: _channels_first(piece.view(_channels_last(weight).shape)) for (key, weight), piece in pieces}
+
+
+def rounded(weight: Tensor, dtype: torch.dtype) -> Tensor:
+    shared = SharedCast.current
+    return (weight if shared is None or weight.dtype == dtype else shared.get(weight)).to(dtype)
+
+
+def computing_dtype(x: Tensor) -> torch.dtype:
+    """What a convolution of `x` computes in."""
+    kind = x.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+
+
+def _channels_last(weight: Tensor) -> Tensor:
+    return weight.movedim(1, -1) if weight.ndim > 1 else weight
+
+
+def _channels_first(weight: Tensor) -> Tensor:
+    return weight.movedim(-1, 1) if weight.ndim > 1 else weight
