@@ -3,9 +3,17 @@
 from .casdyf import CasDyFNet
 from .foreign import adapt, bare, declared, set_normalisation
 from .photo import CasDyFPhoto
+from .rivals.convir import ConvIR
+from .rivals.dehazeformer import DehazeFormer
+from .rivals.ffanet import FFANet
+from .rivals.fsnet import FSNet
+from .rivals.griddehazenet import GridDehazeNet
 from .spec import Contract, Network
 
-NETWORKS: dict[str, type[Network]] = {network.__name__: network for network in (CasDyFNet, CasDyFPhoto)}
+NETWORKS: dict[str, type[Network]] = {
+    network.__name__: network
+    for network in (CasDyFNet, CasDyFPhoto, GridDehazeNet, FFANet, DehazeFormer, FSNet, ConvIR)
+}
 DEFAULT = "CasDyFNet"
 
 __all__ = [

@@ -41,6 +41,12 @@ PARAMETERS = {
     "table7_split": 3_764_463,
 }
 VARIANTS = sorted(path.relative_to(SHIPPED).as_posix() for path in SHIPPED.glob("*/*.yml"))
+SMALL_RIVALS = {
+    "ffanet": ["network_g:blocks=1"],
+    "dehazeformer": ["network_g:size=T", "datasets:train:gt_size=32"],
+    "fsnet": ["network_g:blocks=4"],
+    "convir": ["network_g:size=S", "datasets:train:gt_size=32"],
+}
 ITS_DATA = [
     f"datasets:{phase}:dataroot_{side}=datasets/{folder}"
     for phase, folders in {"train": ("ITS/hazy", "ITS/clear"), "val": ("SOTS/indoor/hazy", "SOTS/indoor/gt")}.items()
@@ -54,6 +60,7 @@ def test_ablations_have_the_papers_parameter_counts(name):
     assert sum(parameter.numel() for parameter in network.parameters()) == PARAMETERS[name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_every_variant_and_baseline_trains_saves_and_loads(variant):
     write_its()
@@ -62,7 +69,8 @@ def test_every_variant_and_baseline_trains_saves_and_loads(variant):
         *ITS_DATA,
         "name=casdyf_its",
         "train:total_iter=1",
-        *["network_g:width=8"] * ours,
+        "train:warmup_iter=-1",
+        *(["network_g:width=8"] if ours else SMALL_RIVALS.get(variant.split("_")[1], [])),
         opt=SHIPPED / variant,
         base=TINY_RUN,
     )

@@ -1,0 +1,1 @@
+"""Networks of the paper's Table I, one a file. docs/networks.md credits them."""

@@ -1,0 +1,35 @@
+"""Reading a rival's checkpoint: its authors' names for the tensors, and the settings that those show."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..spec import Weights
+
+
+@dataclass(frozen=True)
+class Renaming:
+    """A contract's `convert`, for networks whose tensors differ from their authors' in name alone."""
+
+    mark: str
+    """A pattern for a name that only the authors' files have."""
+    rules: Mapping[str, str]
+    """Patterns, and what replaces them. They apply in turn to every name."""
+    unused: str | None = None
+    """A pattern for the tensors that we do without."""
+
+    def __call__(self, weights: Weights) -> Weights:
+        if not count(weights, f"({self.mark})"):
+            return weights
+        kept = {name: x for name, x in weights.items() if not (self.unused and re.search(self.unused, name))}
+        return {self._renamed(name): x for name, x in kept.items()}
+
+    def _renamed(self, name: str) -> str:
+        for pattern, replacement in self.rules.items():
+            name = re.sub(pattern, replacement, name)
+        return name
+
+
+def count(weights: Weights, pattern: str) -> int:
+    """How many different values the pattern's group takes, at the start of the tensors' names."""
+    return len({found[1] for name in weights if (found := re.match(pattern, name))})

@@ -1,0 +1,28 @@
+# DehazeFormer-L on ITS, with its authors' recipe, except that they move a tenth of the crops to an edge.
+# For S, B and M they use a batch of 16 and a rate of 2e-4. For T they use 32 and 4e-4.
+_base_: ../train_casdyf_its.yml
+name: dehazeformer_its
+
+datasets:
+  train:
+    use_rot: true
+    batch_size_per_gpu: 8
+
+network_g:
+  _delete_: true
+  type: DehazeFormer
+  size: L
+
+train:
+  total_iter: 524400  # 300 epochs
+  optim_g:
+    type: AdamW
+    lr: !!float 1e-4
+    weight_decay: 0.01
+  scheduler:
+    eta_min: !!float 1e-6  # a hundredth of the rate
+  pixel_opt:
+    _delete_: true
+    type: L1Loss
+    loss_weight: 2  # they take it on images in [-1, 1]
+  clip_grad_norm: ~

@@ -1,0 +1,18 @@
+# FSNet on ITS, with its authors' recipe. Its loss and gradient clipping are the same as CasDyF-Net's.
+_base_: ../train_casdyf_its.yml
+name: fsnet_its
+
+datasets:
+  train:
+    batch_size_per_gpu: 32
+
+network_g:
+  _delete_: true
+  type: FSNet
+  variant: its
+
+train:
+  total_iter: 438000  # 1000 epochs
+  warmup_iter: 1314  # 3 epochs
+  optim_g:
+    lr: !!float 8e-4

@@ -1,0 +1,113 @@
+"""What every network promises, and what is found out about one that declares nothing."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from support import assert_identical, load
+from torch import nn
+from torch.nn import functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from casdyf_basicsr import Contract, load_network
+from casdyf_basicsr.archs import NETWORKS, adapt
+from casdyf_basicsr.inference import Restorer
+from casdyf_basicsr.utils.errors import CasdyfError
+from casdyf_basicsr.weights import build_network, save_checkpoint
+
+# Only to save time: a network that is missing here is tested at its default size.
+SMALL = {
+    "CasDyFNet": {"width": 8, "num_rmb": 1},
+    "CasDyFPhoto": {"width": 8},
+    "GridDehazeNet": {"rows": 2, "columns": 4, "dense_layers": 2, "growth": 4},
+    "FFANet": {"blocks": 2},
+    "DehazeFormer": {"size": "T"},
+    "FSNet": {"blocks": 4},
+    "ConvIR": {"size": "S"},
+}
+WAITS_FOR_A_GPU = {"_local_scalar_dense", "nonzero", "lift_fresh"}  # reading values, and making a tensor from a list
+
+
+class Operations(TorchDispatchMode):
+    def __enter__(self):
+        self.seen = set()
+        return super().__enter__()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.seen.add(operation.overloadpacket.__name__)
+        return operation(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_every_network_trains_saves_and_restores(name):
+    network = build_network({"type": name, **SMALL.get(name, {})})
+    contract, side = network.contract, max(network.contract.train_smallest, 16)
+    hazy, clear = torch.rand(2, 2, 3, side, side + contract.train_multiple)
+    with Operations() as operations:
+        outputs = network(hazy)
+    assert not (contract.graphs and operations.seen & WAITS_FOR_A_GPU)
+    outputs = outputs if isinstance(outputs, list) else [outputs]
+    assert outputs[-1].shape == clear.shape
+    sum(F.l1_loss(output, F.interpolate(clear, output.shape[2:])) for output in outputs).backward()
+    assert [key for key, x in network.named_parameters() if x.grad is None or not x.grad.isfinite().all()] == []
+    torch.optim.Adam(network.parameters(), lr=1e-4).step()
+
+    save_checkpoint(Path("ours.pth"), network)
+    torch.save({"params": load("ours.pth")["params"]}, "stock.pth")
+    for path in ("ours.pth", "stock.pth"):
+        loaded = load_network(path)
+        assert (type(loaded), loaded.settings, loaded.training) == (type(network), network.settings, False)
+        assert_identical(loaded.state_dict(), network.state_dict())
+
+    for size in [(37, 51), (1, 3)]:
+        pair = torch.rand(2, 3, *size)
+        restored = Restorer(loaded)(pair)
+        assert restored.shape == pair.shape
+        with torch.no_grad():  # an image's result doesn't depend on its batch
+            torch.testing.assert_close(restored[:1], network.eval()(pair[:1]).clamp(0, 1), atol=1e-4, rtol=0)
+
+
+class Demanding(nn.Module):
+    """Like ConvIR as its authors wrote it: large images only, and rounding lets some unfit sides through."""
+
+    def __init__(self, order):
+        super().__init__()
+        self.order = order
+
+    def forward(self, x):
+        quarter = x[:, :, ::4, ::4]
+        coarse = F.avg_pool2d(quarter, 8)
+        F.pad(coarse, (7, 7, 7, 7), mode="reflect")
+        _ = F.interpolate(coarse, scale_factor=2) + F.avg_pool2d(quarter, 4)
+        outputs = {"quarter": quarter, "full": F.interpolate(quarter, scale_factor=4) * 0 + x, "score": x.mean()}
+        return [outputs[name] for name in self.order]
+
+
+@pytest.mark.parametrize("order", [("quarter", "full"), ("full", "quarter", "score")])
+def test_sizes_and_the_result_are_found_by_trial(order):
+    network = adapt(Demanding(order))
+    assert (network.contract.multiple, network.contract.smallest) == (32, 256)
+    assert [x.shape[2] for x in network(torch.rand(1, 3, 256, 256))] == [64, 256]
+    hazy = torch.rand(1, 3, 5, 271)
+    assert_identical(Restorer(network)(hazy), hazy)
+
+
+def test_a_network_that_takes_any_size_is_never_padded():
+    network, hazy = nn.Conv2d(3, 3, 3, padding=1), torch.rand(1, 3, 2, 5)
+    assert_identical(adapt(network.eval())(hazy), network(hazy))
+
+
+def test_a_declared_range_leaves_the_sizes_to_the_trial():
+    network = nn.Sequential(nn.PixelUnshuffle(2), nn.ReLU(), nn.PixelShuffle(2)).eval()
+    network.contract = Contract(input_range=(-1, 1), output_range=(-1, 1))
+    hazy = torch.rand(1, 3, 5, 7)
+    torch.testing.assert_close(adapt(network)(hazy), hazy.clamp(min=0.5))
+
+
+@pytest.mark.parametrize(
+    ("network", "message"),
+    [(nn.Upsample(scale_factor=2), "3×64×64 became 3×128×128"), (nn.Conv2d(4, 3, 1), "to have 4 channels")],
+)
+def test_a_network_that_is_not_rgb_to_rgb_is_refused(network, message):
+    with pytest.raises(CasdyfError, match=f"must return an RGB image of its input's size: .*{message}"):
+        adapt(network)

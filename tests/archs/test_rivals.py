@@ -1,0 +1,73 @@
+"""The rivals against numbers computed with their authors' code."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from parity import seeded
+
+from casdyf_basicsr import load_network
+from casdyf_basicsr.archs import NETWORKS
+
+EXPECTED = np.load(Path(seeded.__file__).with_name("rivals.npz"))
+slow = pytest.mark.slow
+# With the parameters that their authors' code counts. Ours leaves out 896 of FSNet's, which nothing reads.
+CASES = [
+    ("GridDehazeNet", 958_051),
+    ("FFANet", 4_455_913),
+    ("DehazeFormer-T", 687_404),
+    ("DehazeFormer-S", 1_284_884),
+    ("DehazeFormer-B", 2_517_612),
+    ("DehazeFormer-M", 4_635_952),
+    pytest.param("DehazeFormer-L", 25_451_652, marks=slow),
+    ("FSNet-its", 13_275_689 - 896),
+    ("FSNet-ots", 13_275_689 - 896),
+    pytest.param("ConvIR-S", 5_530_505, marks=slow),
+    pytest.param("ConvIR-B", 8_630_665, marks=slow),
+    pytest.param("ConvIR-L", 14_830_985, marks=slow),
+    ("MixDehazeNet", 1_622_950),
+]
+
+
+def saved_as_its_authors_do(case):
+    weights = seeded.seeded_weights(case, json.loads(EXPECTED[f"{case}.layout"].tobytes()))
+    parallel = {f"module.{name}": tensor for name, tensor in weights.items()}
+    contents = {
+        "GridDehazeNet": parallel,
+        "FFANet": {"step": 5000, "max_psnr": np.float64(36), "ssims": [np.float64(0.9)], "model": parallel},
+        "DehazeFormer": {"state_dict": parallel},
+        "MixDehazeNet": {"state_dict": parallel},
+    }
+    torch.save(contents.get(case.split("-")[0], {"model": weights, "epoch": 3}), case)
+    return case
+
+
+def error(network, case):
+    height, width, step = EXPECTED[f"{case}.size"]
+    with torch.no_grad():
+        result = network(seeded.seeded_image(height, width))
+    return np.abs(result[0, :, ::step, ::step].numpy() - EXPECTED[f"{case}.result"]).max()
+
+
+@pytest.mark.parametrize(("case", "parameters"), CASES)
+def test_an_authors_file_gives_their_result(case, parameters, log):
+    named = {"type": "FSNet", "variant": "ots"} if case == "FSNet-ots" else None
+    network = load_network(saved_as_its_authors_do(case), network=named)
+    assert error(network, case) < 1e-4
+    assert sum(parameter.numel() for parameter in network.parameters()) == parameters
+    assert ("so it runs as ITS" in log.text) == (case == "FSNet-its")
+
+
+@slow
+def test_the_numbers_tell_the_settings_apart():
+    assert np.abs(EXPECTED["FSNet-its.result"] - EXPECTED["FSNet-ots.result"]).max() > 1e-2
+    network = load_network(saved_as_its_authors_do("ConvIR-S"), network={"type": "ConvIR", "dilations": [6, 9, 11]})
+    assert error(network, "ConvIR-S") > 1e-3
+
+
+def test_dehazeformer_starts_as_small_as_its_authors_make_it():
+    block = NETWORKS["DehazeFormer"](size="T").stages[2][0]
+    assert block.mlp[0].weight.std().item() == pytest.approx((8 * 16) ** -0.25 * (2 / (96 + 384)) ** 0.5, rel=0.03)
+    assert block.attention.query_key.weight.std().item() == pytest.approx((2 / (96 + 192)) ** 0.5, rel=0.03)
