@@ -18,7 +18,7 @@ datasets:
     gt_size: 256  # or [height, width]
     use_hflip: true
     use_rot: false
-    batch_size_per_gpu: 8  # the paper's whole batch: divide it by the number of GPUs to keep the recipe
+    batch_size_per_gpu: 8  # the paper's whole batch. On several GPUs, divide it by their number.
     num_worker_per_gpu: 8
   val:
     name: SOTS-indoor  # the test set, as in the paper: report net_g_latest.pth, not net_g_best.pth
@@ -56,7 +56,9 @@ train:
   clip_grad_norm: 0.001  # in the authors' code, though not in the paper
   ema_decay: 0  # the paper uses none; 0.999 is usual
   precision: auto  # ours: fp16 on a GPU. The authors train in fp32.
-  micro_batches: 1  # 2 or 4 to accumulate gradients on a small card
+  sync_batch_norm: auto  # shares BatchNorm among GPUs, so that a divided batch keeps the recipe
+  recompute: false  # true on a small card: the same gradient in far less memory
+  micro_batches: 1  # more saves memory too, but BatchNorm then sees fewer images, which is another recipe
 
 val:
   val_freq: 20000

@@ -1,44 +1,68 @@
 """docs/options.md, made from the schema."""
 
+import inspect
 import json
-from collections.abc import Collection, Iterator
-from typing import get_args
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, get_args
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from ..archs.casdyf.settings import Settings
-from ..data.paired_settings import PairedSettings
+from ..archs import NETWORKS, through_spandrel
 from ..data.settings import HazeSettings
-from ..data.synthetic_settings import SyntheticSettings
-from .schema import DehazeRun
+from ..losses import LOSSES
+from .reading import MOST_FILES
+from .schema import DATASET_SETTINGS, DehazeRun
+from .values import MOST_CHARACTERS
 
-_INTRODUCTION = """# Options
+_INTRODUCTION = f"""# Options
 
 <!-- Made by: python -m casdyf_basicsr.config.reference > docs/options.md -->
 
-An option file is YAML in UTF-8, with BasicSR's key names wherever it has one. `_base_: other.yml` inherits from a file
-beside it, and `_delete_: true` in a section replaces the inherited section whole. `--force_yml train:optim_g:lr=1e-4`
-sets any key. Paths are relative to the working directory. An unknown or doubled key is an error.
+An option file is YAML in UTF-8, with BasicSR's key names wherever it has one. Paths are relative to the working
+directory. An unknown or doubled key is an error. A file's faults are reported together, before anything is written.
+
+| You write | It means |
+|---|---|
+| `_base_: other.yml` | Inherit from that file, found from this one's folder. In a list of bases, the later ones win. |
+| `_delete_: true` in a section | Replace the inherited section whole |
+| `val: ~` | No value. It turns an inherited section off. |
+| `val:` with nothing under it | Keep the inherited section. Where no section is inherited, an empty key has no value. |
+| `--force_yml train:optim_g:lr=1e-4` | Set any key from the command line |
+| `4e-4`, `1_000_000` | Numbers |
+| `name: 2024_01_15`, `dataroot_lq: 01` | Names and paths stay as typed |
+
+With its aliases and bases written out, a file may have {MOST_CHARACTERS:,} characters, from up to {MOST_FILES} files.
 
 BasicSR's `use_shuffle`, `prefetch_mode`, `num_prefetch_queue`, `pin_memory`, `persistent_workers` and
 `find_unused_parameters` are accepted and change nothing: the loader always shuffles, prefetches and keeps its workers.
 """
+_SETTINGS_HEADER = "| Key | Default | Meaning |\n|---|---|---|\n"
+_LOSSES_HEADER = (
+    "[losses.md](losses.md) explains these, and BasicSR's.\n\n| `type` | Arguments and defaults |\n|---|---|\n"
+)
 
 
 def reference() -> str:
-    sections = {
-        "The run": _rows(DehazeRun),
-        "`network_g`, for `CasDyFNet`": _rows(Settings),
-        "`datasets.*`": _rows(HazeSettings),
-        "`datasets.*`, for `PairedHazeDataset`": _rows(PairedSettings, skip=HazeSettings.model_fields),
-        "`datasets.*`, for `SyntheticHazeDataset`": _rows(SyntheticSettings, skip=HazeSettings.model_fields),
+    networks = {name: kind.contract.settings for name, kind in NETWORKS.items()} | {
+        "spandrel": through_spandrel.Settings
     }
-    tables = (
-        f"\n## {title}\n\n| Key | Default | Meaning |\n|---|---|---|\n{''.join(rows)}"
-        for title, rows in sections.items()
-    )
-    return _INTRODUCTION + "".join(tables)
+    sections = {"The run": _table(DehazeRun), "`datasets.*`": _table(HazeSettings)}
+    for name, group in DATASET_SETTINGS.items():
+        sections[f"`datasets.*`, for `{name}`"] = _table(group, skip=HazeSettings.model_fields)
+    for name, settings in networks.items():
+        sections[f"`network_g`, for `{name}`"] = _table(settings) if settings else "It has no settings.\n"
+    sections["`train.*_opt`"] = _LOSSES_HEADER + "".join(map(_loss_row, LOSSES))
+    return _INTRODUCTION + "".join(f"\n## {title}\n\n{text}" for title, text in sections.items())
+
+
+def _table(group: type[BaseModel], skip: Collection[str] = ()) -> str:
+    return _SETTINGS_HEADER + "".join(_rows(group, skip=skip))
+
+
+def _loss_row(loss: type) -> str:
+    arguments = (f"`{name}: {_as_yaml(p.default)}`" for name, p in inspect.signature(loss).parameters.items())
+    return f"| `{loss.__name__}` | {', '.join(arguments)} |\n"
 
 
 def _rows(group: type[BaseModel], prefix: str = "", skip: Collection[str] = ()) -> Iterator[str]:
@@ -57,13 +81,17 @@ def _default(field: FieldInfo) -> str:
     value = field.get_default(call_default_factory=True)
     if isinstance(value, dict):
         value = value.get("type", list(value))
-    return "`{}`".format(json.dumps(value).replace('"', "").replace("null", "~"))
+    return f"`{_as_yaml(value)}`"
+
+
+def _as_yaml(value: Any) -> str:
+    return json.dumps(dict(value) if isinstance(value, Mapping) else value).replace('"', "").replace("null", "~")
 
 
 def _meaning(field: FieldInfo) -> str:
     choices = [f"`{choice}`" for choice in get_args(field.annotation) if isinstance(choice, str)]
     listed = f" One of {', '.join(choices)}." if len(choices) > 1 else ""
-    return " ".join(f"{field.description or ''}{listed}".split())
+    return " ".join(f"{field.description or ''}{listed}".split()).replace("|", r"\|")
 
 
 if __name__ == "__main__":

@@ -63,8 +63,11 @@ class Parser:
             return BARE if node is None else loader.construct_document(self._written_out(node, keys))
         except RecursionError:
             raise ValueError("its sections nest without end") from None
+        except yaml.MarkedYAMLError as error:
+            places = ((error.context_mark, error.context), (error.problem_mark, error.problem))
+            raise ValueError("; ".join(f"line {mark.line + 1}: {what}" for mark, what in places if mark)) from error
         except (yaml.YAMLError, LookupError, AttributeError) as error:  # the last two from a tag such as `!!bool x`
-            raise ValueError(re.sub(r'in "<unicode string>", |\n +\^', "", str(error))) from error
+            raise ValueError(f"cannot read a value: {error}") from error
 
     def _written_out(self, node: yaml.Node, keys: tuple[str, ...], depth: int = 0) -> yaml.Node:
         """A copy with no aliases, so that setting a key in one place never changes another."""

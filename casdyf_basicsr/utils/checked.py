@@ -38,7 +38,8 @@ class Checked(BaseModel):
         strangers = [key for key in values if key not in cls.model_fields]
         kept = {key: value for key, value in values.items() if key in cls.model_fields}
         if info.context == _MARK_UNKNOWN_KEYS:
-            return kept | {str(key): _Unknown(list(cls.model_fields)) for key in strangers}
+            offered = [name for name, field in cls.model_fields.items() if not field.exclude]
+            return kept | {str(key): _Unknown(offered) for key in strangers}
         if strangers and info.context != _SKIP_UNKNOWN_KEYS:
             raise ValueError(unknown("key", strangers[0], cls.model_fields))
         return kept
@@ -125,8 +126,9 @@ def check_arguments(
         choices = get_args(parameter.annotation) if get_origin(parameter.annotation) is Literal else None
         if name in arguments and choices and arguments[name] not in choices:
             faults.add(f"{at}.{name}: {unknown('value', arguments[name], map(str, choices))}")
-        if type(parameter.default) in (int, float) and isinstance(arguments.get(name), str):
-            faults.add(f"{at}.{name}: expected a number, not {arguments[name]!r}")
+        if isinstance(parameter.default, int | float) and isinstance(arguments.get(name), str):
+            kind = "true or false" if isinstance(parameter.default, bool) else "a number"
+            faults.add(f"{at}.{name}: expected {kind}, not the text {arguments[name]!r}")
     faults.raise_any()
 
 

@@ -94,6 +94,7 @@ def test_force_yml_gives_numbers_text_and_new_keys():
         ("name=..", "usable as a folder's name"),
         ("scale=4", "scale: Input should be 1"),
         ("train.total_iter", "expected KEY:SUBKEY=VALUE"),
+        ("val:metrics:y={type: calculate_psnr, crop_border: 0, test_y_channel: 'false'}", "expected true or false"),
         ("train:cuda_graph=perhaps", "train.cuda_graph: Input should be 'auto' or a valid boolean"),
         ("path:ignore_resume_networks=[network_g]", "path: unknown key 'ignore_resume_networks'"),
         ("custom_imports:imports=nowhere", "cannot import nowhere"),
@@ -121,6 +122,29 @@ def test_bad_files_are_named(content, message):
     with pytest.raises(CasdyfError, match=rf"bad\.yml.*{message}"):
         resolve("bad.yml")
     assert not Path("ran").exists()
+
+
+def test_one_image_a_process_will_do_only_if_batch_norm_is_shared(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "8")
+    assert resolve(TRAIN_ITS, "datasets:train:batch_size_per_gpu=1")["datasets"]["train"]["batch_size_per_gpu"] == 1
+    with pytest.raises(CasdyfError, match="needs 2 or more images"):
+        resolve(TRAIN_ITS, "datasets:train:batch_size_per_gpu=1", "train:sync_batch_norm=false")
+
+
+def test_every_stage_is_checked():
+    stages = [
+        "datasets:train:iters=[5, 5]",
+        "datasets:train:gt_sizes=[64, 66]",
+        "datasets:train:mini_batch_sizes=[2, 1]",
+    ]
+    with pytest.raises(CasdyfError, match=r"(?s)mini_batch_sizes: CasDyFNet needs 2.*gt_sizes: .* not 66×66"):
+        resolve(TRAIN_ITS, *stages)
+
+
+def test_pretrained_weights_are_left_to_fill_in_the_network():
+    for section in (None, {"type": "CasDyFNet"}, {"type": "EDSR"}, {"width": 8}):
+        options = read_options(Path(TRAIN_ITS), ["path:pretrain_network_g=photo"]) | {"network_g": section}
+        assert check_options(options, is_train=True)["network_g"] == section
 
 
 def test_copying_the_shipped_files_never_loses_an_edit():

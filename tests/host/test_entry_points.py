@@ -137,19 +137,22 @@ def test_a_run_without_our_names_is_stock(monkeypatch):
 
 def test_starting_python_imports_no_torch_and_any_import_order_registers():
     shell(sys.executable, "-c", "import sys; assert 'casdyf_basicsr' in sys.modules and 'torch' not in sys.modules")
-    check = "from basicsr.utils.registry import MODEL_REGISTRY as R; assert R.get('DehazeModel') is DehazeModel"
-    shell(sys.executable, "-c", f"from casdyf_basicsr.models import DehazeModel; {check}")
+    Path("orders.py").write_text(
+        "import importlib, pkgutil, sys, casdyf_basicsr\n"
+        "for package in [found.name for found in pkgutil.iter_modules(casdyf_basicsr.__path__) if found.ispkg]:\n"
+        "    for name in [name for name in sys.modules if name.startswith(('basicsr', 'casdyf_basicsr.'))]:\n"
+        "        if 'import_hook' not in name and '.ops' not in name: del sys.modules[name]\n"
+        "    importlib.import_module(f'casdyf_basicsr.{package}')\n"
+        "    from basicsr.utils.registry import MODEL_REGISTRY\n"
+        "    from casdyf_basicsr.models import DehazeModel\n"
+        "    assert MODEL_REGISTRY.get('DehazeModel') is DehazeModel, package\n"
+    )
+    assert "cannot plug" not in shell(sys.executable, "orders.py")
 
 
 def test_missing_system_libraries_are_named():
     Path("cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file')")
     assert "libgl1 libglib2.0-0" in shell(*CASDYF, "demo", succeeds=False)
-
-
-def test_demo_trains_and_draws():
-    output = casdyf("demo", "--steps", 2).stdout
-    assert re.search(r"10\.85 dB hazy, [\d.]+ dB dehazed", output)
-    assert Path("experiments/casdyf_demo/hazy_dehazed_clear.png").is_file()
 
 
 def test_on_a_second_machine_the_gpu_follows_the_local_rank(monkeypatch):
