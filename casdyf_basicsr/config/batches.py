@@ -18,7 +18,8 @@ Section = dict[str, Any]
 def batch_faults(data: Section, train: Section, name: object) -> Iterator[str]:
     """`data` has been checked. `train` and the network's `name` may have faults, which are reported elsewhere."""
     given = {key: train[key] for key in ("micro_batches", "sync_batch_norm") if key in train}
-    settings = salvage(TrainSettings, {"total_iter": 1, **given}, "train", Faults()) or TrainSettings(total_iter=1)
+    settings = salvage(TrainSettings, {"total_iter": 1, **given}, "train", Faults())
+    settings = settings or TrainSettings.model_validate({"total_iter": 1})
     contract = Contract()
     with Faults().noted():
         contract = declared(architecture(name))

@@ -26,7 +26,8 @@ def share_norms(network: nn.Module) -> None:
     """Make the network's BatchNorm layers share their statistics. Each keeps its tensors, hooks and mode."""
     for module in network.modules():
         if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d) and not isinstance(module, SharedNorm):
-            module.__class__ = _shared_kind(type(module))
+            kind: Any = type(module)
+            module.__class__ = _shared_kind(kind)
 
 
 def has_shared_norms(network: nn.Module) -> bool:

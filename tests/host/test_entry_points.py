@@ -39,6 +39,7 @@ def logged_psnr(output):
     return float(re.findall(r"# psnr: ([\d.]+)", output)[-1])
 
 
+@pytest.mark.slow
 def test_train_and_test_scripts_in_a_source_tree():
     write_its()
     shutil.copytree(SITE / "basicsr", "basicsr")
@@ -54,6 +55,7 @@ def test_train_and_test_scripts_in_a_source_tree():
     assert len(list(Path("results/casdyf_its/visualization/SOTS-indoor").glob("140?_1.png"))) == 3
 
 
+@pytest.mark.slow
 def test_python_m_basicsr_train_writes_here_and_keeps_a_log():
     write_its()
     shell(sys.executable, "-m", "basicsr.train", "-opt", TRAIN_ITS, "--force_yml", *QUICK)
@@ -61,6 +63,7 @@ def test_python_m_basicsr_train_writes_here_and_keeps_a_log():
     assert not [name for name in ("experiments", "results", "tb_logger") if (SITE / name).exists()]
 
 
+@pytest.mark.slow
 def test_casdyf_train_and_test_without_the_pth_file():
     write_its()
     no_site = [sys.executable, "-S", "-m", "casdyf_basicsr"]
@@ -70,6 +73,7 @@ def test_casdyf_train_and_test_without_the_pth_file():
     assert logged_psnr(tested) == pytest.approx(logged_psnr(trained), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_two_ranks_hold_the_same_weights_and_score_as_one_process():
     write_its()
     Path("spy.py").write_text(
@@ -94,6 +98,7 @@ def test_two_ranks_hold_the_same_weights_and_score_as_one_process():
     assert read_csv(SCORES) == alone
 
 
+@pytest.mark.slow
 def test_ranks_exit_straight_after_an_exchange():
     """Guards a hang under PyTorch 2.6. Under 2.14 it passes without the fix too."""
     Path("leave.py").write_text(
@@ -110,6 +115,7 @@ def test_ranks_exit_straight_after_an_exchange():
     assert output.count("20 agreed") == output.count("has left") == 2
 
 
+@pytest.mark.slow
 def test_a_mistake_is_one_line_and_creates_nothing():
     for command in ([*CASDYF, "train"], [sys.executable, "-m", "basicsr.train"]):
         output = shell(*command, "-opt", TRAIN_ITS, succeeds=False)
@@ -135,11 +141,12 @@ def test_a_run_without_our_names_is_stock(monkeypatch):
     assert train.load_resume_state.__module__ == train.create_train_val_dataloader.__module__ == "basicsr.train"
 
 
+@pytest.mark.slow
 def test_starting_python_imports_no_torch_and_any_import_order_registers():
     shell(sys.executable, "-c", "import sys; assert 'casdyf_basicsr' in sys.modules and 'torch' not in sys.modules")
     Path("orders.py").write_text(
-        "import importlib, pkgutil, sys, casdyf_basicsr\n"
-        "for package in [found.name for found in pkgutil.iter_modules(casdyf_basicsr.__path__) if found.ispkg]:\n"
+        "import importlib, sys\n"
+        "for package in ('models', 'data', 'losses', 'metrics'):\n"
         "    for name in [name for name in sys.modules if name.startswith(('basicsr', 'casdyf_basicsr.'))]:\n"
         "        if 'import_hook' not in name and '.ops' not in name: del sys.modules[name]\n"
         "    importlib.import_module(f'casdyf_basicsr.{package}')\n"

@@ -1,10 +1,12 @@
 """Shared BatchNorm, against PyTorch's own. tests/host/test_several_ranks.py runs it under torchrun."""
 
 import copy
+import time
 
 import pytest
 import torch
-from torch import nn
+from support import gpu
+from torch import distributed, nn
 
 from casdyf_basicsr.models.shared_norm import has_shared_norms, share_norms, wants_shared_norms
 from casdyf_basicsr.utils import ranks
@@ -36,14 +38,25 @@ def test_alone_it_is_batch_norm(kind, shape, settings):
     torch.testing.assert_close(shared.state_dict(), plain.state_dict())
 
 
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=gpu)])
+def device(request):
+    """With a process group of one, so that the exchanges go through gloo or NCCL."""
+    backend = "nccl" if request.param == "cuda" else "gloo"
+    distributed.init_process_group(backend, store=distributed.HashStore(), rank=0, world_size=1)
+    yield request.param
+    time.sleep(0.1)  # see launch._leave_processes
+    distributed.destroy_process_group()
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_16_bits_lose_only_their_own_rounding_and_stay_channels_last(dtype):
+def test_16_bits_lose_only_their_own_rounding_and_stay_channels_last(dtype, device):
     """The mean is 100 deviations from zero, and both the squares and the sums are past float16's range."""
     x, grad = (
-        (torch.randn(2, 4, 64, 64) * 4 + offset).to(dtype, memory_format=torch.channels_last) for offset in (400, 30)
+        (torch.randn(2, 4, 64, 64) * 4 + offset).to(device, dtype, memory_format=torch.channels_last)
+        for offset in (400, 30)
     )
-    plain = nn.BatchNorm2d(4)
-    with torch.autocast("cpu", dtype):
+    plain = nn.BatchNorm2d(4).to(device)
+    with torch.autocast(device, dtype):
         results = output_and_gradients(shared_copy(plain), x, grad)
     assert all(y.dtype == dtype and y.is_contiguous(memory_format=torch.channels_last) for y in results[:2])
     for result, exact in zip(results, output_and_gradients(plain.double(), x.double(), grad.double()), strict=True):
