@@ -1,4 +1,4 @@
-"""compare, analyze and bench."""
+"""compare and analyze."""
 
 import textwrap
 from pathlib import Path
@@ -9,51 +9,106 @@ import typer
 from .shared import Device, Imports, Out, Overwrite, import_modules, print_table
 
 app = typer.Typer()
+Texts = list[str] | None
+Networks = Annotated[
+    Texts,
+    typer.Option(
+        "--network",
+        metavar="NAME=TYPE",
+        help="Which network a bare state dict holds; or 'NAME={type: TYPE, width: 16}'. May be repeated.",
+    ),
+]
 
 
 @app.command()
 def compare(
     sources: Annotated[
-        list[str] | None, typer.Argument(metavar="NAME=SOURCE...", help="Checkpoints, folders of results, or dcp.")
+        Texts,
+        typer.Argument(
+            metavar="NAME=SOURCE...",
+            help="Checkpoints, folders of results, dcp or photo. Several under one name are seeds. "
+            "NAME@SET=SOURCE is for one set.",
+        ),
     ] = None,
-    hazy: Annotated[str | None, typer.Option(help="The hazy images: a folder or an LMDB.")] = None,
-    clear: Annotated[str | None, typer.Option(help="Their clear partners.")] = None,
-    split: Annotated[str | None, typer.Option(help="Such as last_5. [default: all]")] = None,
+    hazy: Annotated[
+        Texts, typer.Option(metavar="[SET=]FOLDER", help="The hazy images: a folder or an LMDB. One for each set.")
+    ] = None,
+    clear: Annotated[Texts, typer.Option(metavar="[SET=]FOLDER", help="Their clear partners, if any.")] = None,
+    split: Annotated[Texts, typer.Option(metavar="[SET=]SPLIT", help="Such as last_5. [default: all]")] = None,
+    filename_tmpl: Annotated[
+        Texts, typer.Option(metavar="[SET=]TEXT", help="How hazy images are named, such as 'input_{}_*'.")
+    ] = None,
+    filename_tmpl_gt: Annotated[
+        Texts, typer.Option(metavar="[SET=]TEXT", help="How clear images are named, such as 'target_{}'.")
+    ] = None,
+    metrics: Annotated[
+        Texts,
+        typer.Option(
+            metavar="A,B,...",
+            help="Such as psnr,ciede2000,niqe,lpips,mine:lower. [default: psnr,ssim,ssim_paper; without --clear, niqe]",
+        ),
+    ] = None,
+    network: Networks = None,
+    show: Annotated[
+        Texts,
+        typer.Option(
+            metavar="IMAGE[:X,Y,W,H]",
+            help="A row of the figure, and its box. May be repeated. [default: where the methods differ most]",
+        ),
+    ] = None,
+    costs: Annotated[
+        bool | None,
+        typer.Option("--costs/--no-costs", help="Measure parameters, MACs, time and memory. [default: costs]"),
+    ] = None,
+    paper: Annotated[
+        Texts, typer.Option(metavar="[SET=]NAME", help="Show the paper's figures for a set, such as sots-indoor.")
+    ] = None,
     out: Annotated[str | None, typer.Option("-o", "--out", help="[default: results/compare]")] = None,
-    paper: Annotated[str | None, typer.Option(help="Show the paper's figures for a set, such as sots-indoor.")] = None,
     opt: Annotated[Path | None, typer.Option("-opt", help="An option file with the same settings.")] = None,
     overwrite: Overwrite = False,
     device: Device = "auto",
     imports: Imports = None,
 ) -> None:
-    """Score several methods under one protocol, and write tables and a report."""
+    """Score several methods under one protocol, and write tables, a figure and a report."""
     from ..config import read_options
     from ..utils.allocator import reuse_freed_memory
     from ..utils.checked import check
     from ..utils.devices import pick_device
-    from ..utils.files import refuse_to_replace
-    from ..workflows.compare import report, run
-    from ..workflows.compare.settings import CompareSettings, parse_sources
+    from ..utils.tables import printable
+    from ..workflows.compare import arguments, run, tables
+    from ..workflows.compare.settings import CompareSettings
 
-    given: dict[str, object] = {"hazy": hazy, "clear": clear, "split": split, "out": out, "paper": paper}
-    given |= {"sources": parse_sources(sources or []), "custom_imports": imports and {"imports": imports}}
-    values = (read_options(opt) if opt else {}) | {key: value for key, value in given.items() if value}
-    settings = check(CompareSettings, values, "")
-    folder = Path(settings.out).expanduser()
-    refuse_to_replace([folder / name for name in report.FILES], overwrite)
+    by_set = {"clear": clear, "split": split, "paper": paper}
+    by_set |= {"filename_tmpl": filename_tmpl, "filename_tmpl_gt": filename_tmpl_gt}
+    values = arguments.with_sets(read_options(opt) if opt else {}, hazy or [], by_set)
+    values = arguments.with_sources(values, sources or [], network or [])
+    given = {"metrics": metrics and ",".join(metrics), "show": show, "costs": costs, "out": out}
+    values |= {key: value for key, value in given.items() if value is not None}
+    settings = check(CompareSettings, values | ({"custom_imports": {"imports": imports}} if imports else {}), "")
     reuse_freed_memory()
-    comparison = run.compare(settings, pick_device(device))
-    report.write_report(comparison, folder)
-    print_table(report.HEADER, report.table(comparison))
-    print(f"The report is {folder / 'report.html'}.")
+    comparison = run.compare(settings, pick_device(device), overwrite)
+
+    for benchmark in comparison.benchmarks:  # one below the other, to fit a terminal
+        table = tables.score_table([benchmark], list(benchmark.entries)[1:], comparison.costs, differences=True)
+        if benchmark.name:
+            print(printable(benchmark.name))
+        print_table([x.title for x in table.columns], [[printable(cell.text) for cell in row] for row in table.rows])
+        print()
+    for line in (*comparison.notes, f"The figure's rows: {comparison.figure_arguments}"):
+        print(printable(line))
+    print(f"The report is {Path(settings.out, 'report.html')}, with the tables and the figure beside it.")
 
 
 @app.command()
 def analyze(
     networks: Annotated[
-        list[Path] | None, typer.Argument(help="Checkpoints, or training option files. [default: the paper's network]")
+        Texts,
+        typer.Argument(
+            metavar="[NAME=]SOURCE...", help="Checkpoints, or training option files. [default: the paper's network]"
+        ),
     ] = None,
     image: Annotated[Path | None, typer.Option(help="A hazy photo, to show what each branch picks out.")] = None,
+    network: Networks = None,
     out: Out = Path("results/analysis"),
     overwrite: Overwrite = False,
     imports: Imports = None,
@@ -62,10 +117,10 @@ def analyze(
     from ..workflows.analyze import parts, run
 
     import_modules(imports)
-    opened = run.open_networks(networks or [])
+    opened = run.open_networks(networks or [], network or [])
     written = run.write_figures(opened, image, out, overwrite)
-    for name, network in opened.items():
+    for name, module in opened.items():
         print(name)
-        print_table(parts.HEADER, parts.table(network))
-    print(textwrap.fill(parts.WHY_THE_PAPER_DIFFERS, 100))
+        print_table(parts.HEADER, parts.table(module))
+    print(textwrap.fill(parts.WHY_PAPERS_DIFFER, 100))
     print("Wrote", ", ".join(map(str, written)))

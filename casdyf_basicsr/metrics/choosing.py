@@ -95,8 +95,8 @@ def _registered(kind: str, function: Callable[..., Any], arguments: dict[str, An
 def _niqe(function: Callable[..., float], image: Any, arguments: dict[str, Any]) -> float:
     if math.prod(max(side - 2 * arguments["crop_border"], 0) // _NIQE_BLOCK for side in image.shape[:2]) < 2:
         raise CasdyfError(
-            f"is too small for NIQE, which needs two blocks of {_NIQE_BLOCK}×{_NIQE_BLOCK}. Choose other metrics, "
-            "or set val.metrics.niqe to ~."
+            f"is too small for NIQE, which needs two blocks of {_NIQE_BLOCK}×{_NIQE_BLOCK}. Name other metrics, "
+            "or switch it off with `niqe: ~` among them."
         )
     try:
         return function(img=image, **arguments)

@@ -4,9 +4,12 @@ import os
 import platform
 import re
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
@@ -14,8 +17,12 @@ from typing import Any, TypeVar
 
 import psutil
 import torch
-from torch import Tensor
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
+
+from .. import ops
+from ..archs import adapt, bare
 
 Result = TypeVar("Result")
 
@@ -66,11 +73,30 @@ def peak_process_bytes() -> int:
     return int(peak[1]) * 1024 if peak else psutil.Process().memory_info().rss
 
 
-def count_macs(forward: Callable[[Tensor], object]) -> dict[str, int]:
-    """Multiply-accumulates for one 256×256 image, by module path. The total is under `Global`."""
-    with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        forward(torch.zeros(1, 3, 256, 256))
-    return {"Global": 0} | {path: sum(counts.values()) // 2 for path, counts in counter.get_flop_counts().items()}
+def count_macs(network: nn.Module) -> Counter[str]:
+    """Multiply-accumulates for one 256×256 image, each under the path of the innermost module that did it."""
+    macs, running, counter = Counter[str](), [""], FlopCounterMode(display=False)
+
+    def settle() -> None:
+        macs[running[-1]] += counter.get_total_flops() // 2 - macs.total()
+
+    def enter(path: str, *_: object) -> None:
+        settle()
+        running.append(path)
+
+    def leave(*_: object) -> None:
+        settle()
+        running.pop()
+
+    adapted = adapt(network)
+    image = torch.zeros(1, 3, 256, 256, device=next(network.parameters(), torch.empty(0)).device)
+    # A fast path may do more arithmetic than the network calls for, or do it where PyTorch can't count.
+    with ExitStack() as hooks, torch.no_grad(), ops.use_kernels(False), sdpa_kernel(SDPBackend.MATH), counter:
+        for path, module in bare(network).named_modules():
+            hooks.enter_context(module.register_forward_pre_hook(partial(enter, path)))
+            hooks.enter_context(module.register_forward_hook(leave))
+        adapted(image)
+    return macs
 
 
 def hardware(device: torch.device) -> str:

@@ -1,28 +1,58 @@
 """Drawing with Matplotlib, without a display or global state."""
 
 import io
+from functools import cache
+from pathlib import Path
 from typing import Any
 
+import matplotlib
+from matplotlib import font_manager
 from matplotlib.figure import Figure
 
-PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # for names: a `$` would start a formula
+from ..utils.files import write_atomically
+from ..utils.tables import printable
+
+FORMATS = ("pdf", "png")
+_CJK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei", "Microsoft YaHei", "Arial Unicode MS")
 
 
-def grid(rows: int, columns: int, cell: tuple[float, float] = (2.2, 2.3)) -> tuple[Figure, Any]:
-    """Bare axes for pictures, as a rows × columns array. `cell` is in inches."""
+def plain(text: str) -> dict[str, Any]:
+    """The properties of a Matplotlib text that shows a name as it is: a `$` would start a formula."""
+    lines = "\n".join(map(printable, text.split("\n")))
+    return {"text": lines, "parse_math": False, "usetex": False, "fontfamily": _families()}
+
+
+@cache
+def _families() -> list[str]:
+    installed = set(font_manager.get_font_names())
+    return ["DejaVu Sans", *(name for name in _CJK_FONTS if name in installed)]
+
+
+def grid(rows: int, columns: int, cell: tuple[float, float] = (2.2, 2.3), bare: bool = True) -> tuple[Figure, Any]:
+    """Axes for pictures, as a rows × columns array. `cell` is in inches."""
     figure = Figure((columns * cell[0], rows * cell[1]), layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False)
-    for axis in axes.flat:
+    for axis in axes.flat if bare else ():
         axis.set_axis_off()
     return figure, axes
 
 
 def show(axis: Any, image: Any, title: str, **style: Any) -> Any:
-    axis.set_title(title.encode(errors="replace").decode(), fontsize=9, **PLAIN_TEXT)
+    axis.set_title("", fontsize=9).update(plain(title))
     return axis.imshow(image, **style)
 
 
-def as_png(figure: Figure) -> bytes:
+def as_png(figure: Figure, dpi: int = 110) -> bytes:
     file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=110)
+    figure.savefig(file, format="png", dpi=dpi)
     return file.getvalue()
+
+
+def write(figure: Figure, stem: Path, dpi: int = 200) -> bytes:
+    """Write `stem`.pdf and `stem`.png, and return the PNG."""
+    file, png = io.BytesIO(), as_png(figure, dpi)
+    with matplotlib.rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, Type 3
+        figure.savefig(file, format="pdf", dpi=dpi, metadata={"CreationDate": None})
+    write_atomically(stem.with_suffix(".pdf"), file.getvalue())
+    write_atomically(stem.with_suffix(".png"), png)
+    return png

@@ -1,7 +1,9 @@
-"""The paper's Figures 8 and 9, and the cascade's branches."""
+"""The paper's Figures 8 and 9, and the branches of a network that has them."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,14 +13,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ... import ops
-from ...archs import CasDyFNet
-from ...archs.casdyf.rmb import DILATIONS, ResidualMultiscaleBlock
+from ...archs import Network, bare
 from ...images import to_array
 from ...inference import Restorer
 from .. import figures
 
 FIELD_SIDE = 192
 _FREQUENCIES = 96
+_PAPER_DILATIONS = (1, 3, 5)
 _EDGE = 20  # left out of a branch's picture, since the zero padding outshines the rest
 _CLASSIC_KERNELS = {"average": np.full((3, 3), 1 / 9), "Laplacian": np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0]])}
 
@@ -31,14 +33,17 @@ def receptive_field(network: nn.Module, images: Sequence[Tensor]) -> np.ndarray:
         with ops.full_float32():
             centre = (network(hazy) - hazy)[0, :, FIELD_SIDE // 2, FIELD_SIDE // 2]
         total += torch.autograd.grad(centre.sum(), hazy)[0][0].abs().sum(0)
-    return (total / total.max()).numpy()
+    return (total / total.max().clamp(min=1e-30)).numpy()
 
 
 def draw_receptive_fields(networks: Mapping[str, nn.Module], images: Sequence[Tensor]) -> Figure:
-    figure, axes = figures.grid(1, len(networks), (4, 3.5))
+    figure, axes = figures.grid(1, len(networks), (3.2 + 1 / len(networks), 3.4), bare=False)
+    low, high = -FIELD_SIDE // 2 - 0.5, FIELD_SIDE // 2 - 0.5
+    style = {"cmap": "magma", "norm": LogNorm(1e-5, 1), "extent": (low, high, high, low), "interpolation": "none"}
     for axis, (name, network) in zip(axes[0], networks.items(), strict=True):
-        field = receptive_field(network, images).clip(1e-5)
-        drawn = figures.show(axis, field, textwrap.fill(name, 44), cmap="magma", norm=LogNorm(1e-5, 1))
+        drawn = figures.show(axis, receptive_field(network, images).clip(1e-5), textwrap.fill(name, 36), **style)
+        axis.set_xlabel("pixels right of the centre")
+    axes[0, 0].set_ylabel("pixels below the centre")
     figure.colorbar(drawn, ax=axes[0], label="share of the largest gradient")
     return figure
 
@@ -50,45 +55,54 @@ def frequency_response(kernels: np.ndarray, dilation: int) -> np.ndarray:
     return np.abs(np.fft.fftshift(np.fft.fft2(spread, (_FREQUENCIES, _FREQUENCIES)), (-2, -1)))
 
 
-def draw_frequency_responses(network: nn.Module) -> Figure:
-    """The paper's two classic kernels at the RMB's dilations; then the first RMB's own kernels, if there is one."""
-    rows = {name: [frequency_response(kernel, d) for d in DILATIONS] for name, kernel in _CLASSIC_KERNELS.items()}
-    rmb = next((module for module in network.modules() if isinstance(module, ResidualMultiscaleBlock)), None)
-    if rmb is not None:
-        weights = [tensor.detach().numpy() for name, tensor in rmb.convs.named_parameters() if "weight" in name]
-        rows["first RMB"] = [frequency_response(w, d).mean((0, 1)) for w, d in zip(weights, DILATIONS, strict=True)]
-    figure, axes = figures.grid(len(rows), len(DILATIONS) + 2)
-    titles = [*(f"dilation {dilation}" for dilation in DILATIONS), "in series", "in parallel"]
-    for row, (name, responses) in zip(axes, rows.items(), strict=True):
+def draw_frequency_responses(name: str, network: Network) -> Figure:
+    """The paper's two classic kernels at each dilation; then the network's own filters, if its contract names any."""
+    filters = network.contract.filters(bare(network))
+    dilations = [conv.dilation[0] for conv in filters] or _PAPER_DILATIONS
+    rows = [(kind, [frequency_response(kernel, d) for d in dilations]) for kind, kernel in _CLASSIC_KERNELS.items()]
+    if filters:
+        own = [frequency_response(conv.weight.detach().numpy(), conv.dilation[0]).mean((0, 1)) for conv in filters]
+        rows.append((name, own))
+    figure, axes = figures.grid(len(rows), len(dilations) + 2, (2.2, 2.1), bare=False)
+    titles = [*(f"dilation {dilation}" for dilation in dilations), "in series", "in parallel"]
+    ticks = [-0.5, 0, 0.5]
+    for number, (row, (kind, responses)) in enumerate(zip(axes, rows, strict=True)):
         combined = [np.prod(responses, 0), np.sum(responses, 0)]
         for axis, response, title in zip(row, [*responses, *combined], titles, strict=True):
-            figures.show(axis, response, f"{name}, {title}", cmap="viridis", vmin=0)
+            share, heading = response / max(response.max(), 1e-30), title if number == 0 else ""
+            drawn = figures.show(axis, share, heading, cmap="viridis", vmin=0, vmax=1, extent=(-0.5, 0.5, 0.5, -0.5))
+            axis.set(xticks=ticks, yticks=ticks)
+            axis.label_outer()
+        row[0].set_ylabel("").update(figures.plain(textwrap.fill(kind, 22)))
+    figure.supxlabel("horizontal frequency (cycles per pixel)", fontsize=10)
+    figure.supylabel("vertical frequency (cycles per pixel)", fontsize=10)
+    figure.colorbar(drawn, ax=axes, label="magnitude, as a share of the panel's largest", aspect=30, pad=0.02)
     return figure
 
 
-def draw_branches(network: CasDyFNet, hazy: Tensor) -> Figure:
-    """For each encoder block, each branch's strongest pattern: its first principal component over the channels."""
-    patterns: list[list[np.ndarray]] = []
+def draw_branches(network: Network, hazy: Tensor) -> Figure:
+    """For each branching, each branch's strongest pattern: its first principal component over the channels."""
+    patterns: list[tuple[int, list[np.ndarray]]] = []
 
-    def keep(module: nn.Module, _: object, branches: Tensor) -> None:
-        patterns.append([_principal_component(x) for x in branches[0].chunk(module.branches)])  # type: ignore[arg-type]
+    def keep(count: int, _: nn.Module, __: object, branches: Tensor) -> None:
+        shrunk_by = round(hazy.shape[2] / branches.shape[3])
+        patterns.append((shrunk_by, [_principal_component(x) for x in branches[0].chunk(count)]))
 
-    hooks = [
-        module.register_forward_hook(keep)
-        for name, module in network.encoders.named_modules()
-        if name.endswith(".branching")
-    ]
-    result = Restorer(network, exact=True)(hazy[None])[0]
-    for hook in hooks:
-        hook.remove()
+    with ExitStack() as hooks:
+        for module, count in network.contract.branchings(bare(network)):
+            hooks.enter_context(module.register_forward_hook(partial(keep, count)))
+        result = Restorer(network, exact=True)(hazy[None])[0]
     aspect = min(hazy.shape[1] / hazy.shape[2], 3)
-    figure, axes = figures.grid(len(patterns), len(patterns[0]) + 1, (2.2, 2.2 * aspect + 0.4))
+    columns = max(len(level) for _, level in patterns) + 1
+    figure, axes = figures.grid(max(len(patterns), 2), columns, (2.2, 2.1 * aspect + 0.4))
     figures.show(axes[0, 0], to_array(hazy), "hazy")
     figures.show(axes[1, 0], to_array(result), "dehazed")
-    for row, level, scale in zip(axes, patterns, ("full", "half", "quarter"), strict=True):
-        for number, (axis, pattern) in enumerate(zip(row[1:], level, strict=True), 1):
-            limit = np.percentile(np.abs(pattern), 99)
-            figures.show(axis, pattern, f"{scale} size, branch {number}", cmap="RdBu_r", vmin=-limit, vmax=limit)
+    for row, (shrunk_by, level) in zip(axes, patterns, strict=False):
+        size = "full size" if shrunk_by <= 1 else f"1/{shrunk_by} size"
+        for number, (axis, pattern) in enumerate(zip(row[1:], level, strict=False), 1):
+            share = pattern / max(np.percentile(np.abs(pattern), 99), 1e-30)
+            drawn = figures.show(axis, share, f"{size}, branch {number}", cmap="RdBu_r", vmin=-1, vmax=1)
+    figure.colorbar(drawn, ax=axes, label="first principal component, over its 99th percentile", aspect=30, pad=0.01)
     return figure
 
 

@@ -5,42 +5,57 @@ from pathlib import Path
 
 import skimage.data
 import torch
-from torch import nn
 
 from ... import weights
-from ...archs import CasDyFNet
+from ...archs import DEFAULT, Network, adapt, bare
 from ...config import check_options, read_options
 from ...images import read_photo, shrink, to_tensor
-from ...utils.files import refuse_to_replace, write_atomically
+from ...utils.errors import CasdyfError
+from ...utils.files import refuse_to_replace
 from .. import figures
+from ..naming import default_name, name_and_source, network_sections
 from . import pictures
 
 _LONGEST_SIDE = 1024
 
 
-def open_networks(paths: Sequence[Path]) -> dict[str, nn.Module]:
-    """Checkpoints, or training option files for untrained networks."""
+def open_networks(arguments: Sequence[str], types: Sequence[str]) -> dict[str, Network]:
+    """Each argument is a checkpoint, or a training option file for an untrained network, maybe after `NAME=`."""
+    sources = {}
+    for name, source in map(name_and_source, arguments):
+        name = name or default_name(source) + " (untrained)" * _is_option_file(source)
+        if name in sources:
+            raise CasdyfError(f"Two networks are called {name!r}. Name each, as in NAME={source}.")
+        sources[name] = source
+    sections = network_sections(types, sources)
     torch.manual_seed(0)
-    networks: dict[str, nn.Module] = {} if paths else {"CasDyFNet (untrained)": CasDyFNet().eval()}
-    for path in paths:
-        if path.suffix in (".yml", ".yaml"):
-            section = check_options(read_options(path), is_train=True)["network_g"]
-            networks[f"{path} (untrained)"] = weights.build_network(section).eval()
+    networks = {} if sources else {f"{DEFAULT} (untrained)": weights.build_network({"type": DEFAULT})}
+    for name, source in sources.items():
+        if _is_option_file(source):
+            options = check_options(read_options(Path(source).expanduser()), is_train=True)
+            networks[name] = weights.build_network(options["network_g"])
         else:
-            networks[str(path)] = weights.load_network(path)
-    return networks
+            networks[name] = weights.open_network(source, sections.get(name)).network
+    return {name: adapt(network).eval() for name, network in networks.items()}
 
 
-def write_figures(networks: Mapping[str, nn.Module], image: Path | None, out: Path, overwrite: bool) -> list[Path]:
+def write_figures(networks: Mapping[str, Network], image: Path | None, out: Path, overwrite: bool) -> list[Path]:
     """Receptive fields are drawn for all `networks`, and the rest for the first."""
-    targets = [out / f"{name}.png" for name in ("receptive_field", "frequency_response", "branches")]
+    name, first = next(iter(networks.items()))
+    drawings = {
+        "receptive_field": lambda: pictures.draw_receptive_fields(networks, images),
+        "frequency_response": lambda: pictures.draw_frequency_responses(name, first),
+    }
+    if image is not None and first.contract.branchings(bare(first)):
+        drawings["branches"] = lambda: pictures.draw_branches(first, images[0])
+    targets = [out / f"{stem}.{kind}" for stem in drawings for kind in figures.FORMATS]
     refuse_to_replace(targets, overwrite)
     samples = [skimage.data.coffee(), skimage.data.chelsea(), skimage.data.rocket(), skimage.data.astronaut()]
     images = [to_tensor(shrink(x, _LONGEST_SIDE)) for x in (samples if image is None else [read_photo(image).rgb])]
-    first = next(iter(networks.values()))
-    drawn = [pictures.draw_receptive_fields(networks, images), pictures.draw_frequency_responses(first)]
-    if image is not None and isinstance(first, CasDyFNet):
-        drawn.append(pictures.draw_branches(first, images[0]))
-    for target, figure in zip(targets, drawn, strict=False):
-        write_atomically(target, figures.as_png(figure))
-    return targets[: len(drawn)]
+    for stem, draw in drawings.items():
+        figures.write(draw(), out / stem, dpi=150)
+    return targets
+
+
+def _is_option_file(source: str) -> bool:
+    return Path(source).suffix.lower() in (".yml", ".yaml")

@@ -1,1 +1,1 @@
-"""`casdyf compare`: several methods on one test set, under one protocol. docs/comparing.md describes it."""
+"""`casdyf compare`: several methods on several test sets, under one protocol. docs/comparing.md describes it."""

@@ -1,18 +1,19 @@
-"""Scores, their uncertainty, and costs."""
+"""What each method costs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-import numpy as np
 import psutil
 import torch
 
-from ...archs import CasDyFNet
 from ...config.reading import import_custom
-from ..costs import count_macs, time_calls
-from .methods import computed_by
-
-RESAMPLES = 10_000
+from ...utils.errors import CasdyfError, one_line
+from ...utils.progress import track
+from ..costs import count_macs, hardware, in_own_process, time_calls
+from .methods import Method, computed_by
+from .scores import Benchmark
+from .settings import CompareSettings
 
 
 @dataclass(frozen=True)
@@ -23,28 +24,60 @@ class Cost:
     peak_mib: float | None = None
 
 
-def paired_interval(differences: Sequence[float], scenes: Sequence[str]) -> tuple[float, float] | None:
-    """The 95% bootstrap interval of the mean. Scenes are resampled whole, since their hazy versions score alike."""
-    _, scene_of = np.unique(scenes, return_inverse=True)
-    sums, counts = np.bincount(scene_of, differences), np.bincount(scene_of)
-    if len(sums) < 2:
-        return None
-    generator = np.random.default_rng(0)
-    draws = (generator.integers(len(sums), size=len(sums)) for _ in range(RESAMPLES))
-    low, high = np.percentile([sums[draw].sum() / counts[draw].sum() for draw in draws], [2.5, 97.5])
-    return float(low), float(high)
+@dataclass(frozen=True)
+class Costs:
+    size: tuple[int, int]
+    """The height and width of the timed image."""
+    hardware: str
+    by_name: dict[str, Cost] = field(default_factory=dict)
+    failures: list[str] = field(default_factory=list)
 
 
-def measure_cost(source: str, size: tuple[int, int], device: torch.device, imports: Sequence[str]) -> Cost:
-    """Run it in a process of its own: the CPU's peak is that process's growth."""
+def costed_methods(benchmarks: Sequence[Benchmark]) -> dict[str, tuple[Method, str]]:
+    """For each name that is computed here, the method that stands for it, and that method's set."""
+    methods: dict[str, tuple[Method, str]] = {}
+    for benchmark in benchmarks:
+        for name, entry in benchmark.entries.items():
+            if (method := entry.seeds[0]).computed:
+                first, _ = methods.setdefault(name, (method, benchmark.name))
+                if _parameters(first) != _parameters(method):
+                    raise CasdyfError(
+                        f"{first.source} and {method.source} differ in size, so {name} has no one cost. "
+                        "Give each its own name, or pass --no-costs."
+                    )
+    return methods
+
+
+def measure_costs(benchmarks: Sequence[Benchmark], settings: CompareSettings, device: torch.device) -> Costs:
+    """A cost that can't be measured is left empty, with its reason."""
+    height, width = benchmarks[0].dataset[0]["lq"].shape[1:]
+    costs = Costs((height, width), hardware(device))
+    imports = settings.custom_imports.imports if settings.custom_imports else []
+    for name, (method, set_name) in track(list(costed_methods(benchmarks).items()), "Measuring costs"):
+        cost, section = Cost(_parameters(method)), settings.sources_for(set_name)[name].network_g
+        try:
+            if method.network is not None:
+                cost = replace(cost, gmacs=count_macs(method.network).total() / 1e9)
+            torch.cuda.empty_cache()
+            milliseconds, peak = in_own_process(_time, method.source, section, costs.size, device, imports)
+            cost = replace(cost, latency_ms=milliseconds, peak_mib=peak)
+        except Exception as error:  # anyone's network may fail here, or its process be killed for memory
+            costs.failures.append(f"The cost of {name} could not be measured in full: {one_line(error)}")
+        costs.by_name[name] = cost
+    return costs
+
+
+def _parameters(method: Method) -> int:
+    return 0 if method.network is None else sum(parameter.numel() for parameter in method.network.parameters())
+
+
+def _time(
+    source: str, section: Mapping[str, Any] | None, size: tuple[int, int], device: torch.device, imports: Sequence[str]
+) -> tuple[float, float]:
+    """Milliseconds and peak MiB. Run it in a process of its own: the CPU's peak is that process's growth."""
     import_custom(imports)
-    method, network = computed_by(source, device)
-    device = device if network is not None else torch.device("cpu")
+    method = computed_by(source, section, device)
+    device = device if method.network is not None else torch.device("cpu")
     hazy, at_rest = torch.rand(3, *size), psutil.Process().memory_info().rss
-    timing = time_calls(lambda: method(0, hazy), device, repeats=3)
-    peak_mib = max(timing.peak_gib * 1024 - (at_rest / 2**20 if device.type == "cpu" else 0), 0)
-    if network is None:
-        return Cost(0, None, timing.milliseconds, peak_mib)
-    # Restorer would count the overlap of CasDyF-Net's strips, while the others may need its padding.
-    macs = count_macs(network.cpu() if isinstance(network, CasDyFNet) else lambda image: method(0, image[0]))["Global"]
-    return Cost(sum(parameter.numel() for parameter in network.parameters()), macs / 1e9, timing.milliseconds, peak_mib)
+    timing = time_calls(lambda: method.restore(0, hazy), device, repeats=3)
+    return timing.milliseconds, max(timing.peak_gib * 1024 - (at_rest / 2**20 if device.type == "cpu" else 0), 0)

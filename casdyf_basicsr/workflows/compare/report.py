@@ -1,105 +1,103 @@
-"""Writing a comparison: CSV, Markdown, LaTeX and one self-contained page."""
+"""A comparison as one self-contained page."""
 
 import base64
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import cv2
 import jinja2
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from torch import Tensor
 
-from ...utils import tables
+from ...images import shrink, to_array
 from .. import figures
-from . import reported
-from .measuring import RESAMPLES
-from .run import Comparison, Example, Row
+from .measuring import Costs
+from .scores import RESAMPLES, Benchmark
+from .settings import INPUT
+from .tables import caption, label
 
-HEADER = ["Name", "PSNR", "SSIM", "SSIM (paper)", "PSNR vs first [95%]", "Params (M)", "GMACs", "ms", "Peak MiB"]
-FILES = ["summary.csv", "per_image.csv", "table.md", "table.tex", "report.html"]
-
-
-def write_report(comparison: Comparison, out: Path) -> None:
-    summary, per_image, markdown, latex, page = (out / name for name in FILES)
-    paper = reported.reported_rows(comparison.settings.paper) if comparison.settings.paper else []
-    shown = [(HEADER, table(comparison)), *([(reported.HEADER, paper)] if paper else [])]
-    html = _page(comparison, shown)
-
-    tables.write_csv(summary, [_summary_line(row) for row in comparison.rows])
-    scored = (
-        (row, image, scores)
-        for row in comparison.rows
-        for image, scores in zip(comparison.images, row.per_image, strict=True)
-    )
-    tables.write_csv(per_image, [{"name": row.name, "image": image, **scores} for row, image, scores in scored])
-    tables.write_text(markdown, "\n".join(tables.markdown(*content) for content in shown))
-    tables.write_text(latex, "\n".join(tables.latex(*content) for content in shown))
-    tables.write_text(page, html)
+_SHOWN_SIDE = 900
+_COSTS = {"Parameters (M)": ("parameters", 1e6), "GMACs at 256×256": ("gmacs", 1), "Latency (ms)": ("latency_ms", 1)}
 
 
-def table(comparison: Comparison) -> list[list[str]]:
-    def number(value: float | None, digits: int, unit: float = 1) -> str:
-        return "–" if value is None else f"{value / unit:.{digits}f}"
+@dataclass(frozen=True)
+class Example:
+    label: str
+    index: int
+    clear: np.ndarray | None
+    results: dict[str, np.ndarray]
+    errors: dict[str, np.ndarray]
 
-    lines = []
-    for row in comparison.rows:
-        interval = " [{:+.2f}, {:+.2f}]".format(*row.interval) if row.interval else ""
-        difference = "–" if row is comparison.rows[1] else f"{row.difference:+.2f}{interval}"
-        means, cost = row.means, row.cost
-        quality = [number(means["psnr"], 2), number(means["ssim"], 4), number(means["ssim_paper"], 4), difference]
-        costs = [
-            number(cost.parameters, 2, 1e6),
-            number(cost.gmacs, 1),
-            number(cost.latency_ms, 0),
-            number(cost.peak_mib, 0),
-        ]
-        lines.append([row.name, *quality, *costs])
-    return lines
+    @property
+    def error_scale(self) -> float:
+        """One scale for all the methods, so that their maps can be compared."""
+        return max(float(np.percentile(list(self.errors.values()), 99)), 1 / 255)
 
 
-def _summary_line(row: Row) -> dict[str, object]:
-    low, high = row.interval or (None, None)
-    difference = {"psnr_difference": row.difference, "difference_low": low, "difference_high": high}
-    return {"name": row.name, **row.means, **difference, **asdict(row.cost), "images": len(row.per_image)}
-
-
-def _page(comparison: Comparison, shown: list[tuple[list[str], list[list[str]]]]) -> str:
+def page(benchmarks: Sequence[Benchmark], names: Sequence[str], costs: Costs | None, **content: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    environment.filters |= {"jpeg": _jpeg, "error_scale": _error_scale, "heat_map": _heat_map}
-    plot = _data_url(figures.as_png(_quality_against_cost(comparison)), "png")
+    environment.filters |= {"jpeg": _jpeg, "heat_map": _heat_map, "label": label, "caption": caption}
+    plot = None
+    if costs is not None and costs.by_name:
+        plot = _data_url(figures.as_png(_quality_against_cost(benchmarks, names, costs)), "png")
+    examples = [_examples(benchmark) for benchmark in benchmarks]
     return environment.get_template("report.html.jinja").render(
-        c=comparison, tables=shown, plot=plot, resamples=RESAMPLES
+        benchmarks=benchmarks, examples=examples, costs=costs, plot=plot, resamples=RESAMPLES, **content
     )
 
 
-def _quality_against_cost(comparison: Comparison) -> Figure:
-    figure = Figure((11, 3.6), layout="constrained")
-    costs = {"Parameters (M)": ("parameters", 1e6), "GMACs at 256×256": ("gmacs", 1), "Latency (ms)": ("latency_ms", 1)}
-    hazy, *sources = comparison.rows
+def _examples(benchmark: Benchmark) -> list[Example]:
+    """The first method's best, median and worst images. A name with several seeds shows its first."""
+    metric, scores = benchmark.leading, benchmark.entries[benchmark.first].scores
+    ranked = np.argsort([seeds[0][metric] for seeds in scores], kind="stable").tolist()
+    words = {"higher": ("Best", "Worst"), "lower": ("Worst", "Best"), None: ("Highest", "Lowest")}
+    highest, lowest = words[benchmark.metrics[metric].better]
+    labels = {ranked[len(ranked) // 2]: "Median", ranked[0]: lowest, ranked[-1]: highest}
+    order = ["Best", "Highest", "Median", "Lowest", "Worst"]
+    return [_example(benchmark, index, labels[index]) for index in sorted(labels, key=lambda x: order.index(labels[x]))]
+
+
+def _example(benchmark: Benchmark, index: int, title: str) -> Example:
+    def shown(image: Tensor) -> np.ndarray:
+        return shrink(to_array(image), _SHOWN_SIDE)
+
+    item, results, errors = benchmark.dataset[index], {}, {}
+    for name, entry in benchmark.entries.items():
+        result = entry.seeds[0].restore(index, item["lq"])
+        results[name] = shown(result)
+        if "gt" in item and name != INPUT:
+            errors[name] = shrink((result - item["gt"]).abs().mean(0).numpy(), _SHOWN_SIDE)
+    return Example(title, index, shown(item["gt"]) if "gt" in item else None, results, errors)
+
+
+def _quality_against_cost(benchmarks: Sequence[Benchmark], names: Sequence[str], costs: Costs) -> Figure:
+    figure = Figure((11, 3.3 * len(benchmarks)), layout="constrained")
     legend = {}
-    for axis, (label, (field, unit)) in zip(figure.subplots(1, 3, sharey=True), costs.items(), strict=True):
-        legend[hazy.name] = axis.axhline(hazy.means["psnr"], color="grey", linestyle=":")
-        for number, row in enumerate(sources):
-            style = {"color": f"C{number}", "marker": "osD^v"[number // 10 % 5]}
-            if (cost := getattr(row.cost, field)) is not None:
-                (legend[row.name],) = axis.plot(cost / unit, row.means["psnr"], linestyle="", **style)
-        axis.margins(0.1)
-        axis.set_xlabel(label)
-        axis.grid(alpha=0.3)
-    figure.axes[0].set_ylabel("PSNR (dB)")
+    for axes, benchmark in zip(
+        figure.subplots(len(benchmarks), 3, sharey="row", squeeze=False), benchmarks, strict=True
+    ):
+        metric, entries = benchmark.leading, benchmark.entries
+        for axis, (title, (field, unit)) in zip(axes, _COSTS.items(), strict=True):
+            legend[INPUT] = axis.axhline(entries[INPUT].mean(metric), color="grey", linestyle=":")
+            for number, name in enumerate(names):
+                style = {"color": f"C{number}", "marker": "osD^v"[number // 10 % 5], "linestyle": ""}
+                if name in entries and (cost := getattr(costs.by_name.get(name), field, None)) is not None:
+                    mean, deviation = entries[name].mean(metric), entries[name].deviation(metric)
+                    legend[name] = axis.errorbar(cost / unit, mean, deviation, **style)[0]
+            axis.margins(0.1)
+            axis.set_xlabel(title)
+            axis.grid(alpha=0.3)
+        axes[0].set_ylabel("").update(figures.plain(f"{benchmark.name} {label(metric)}".strip()))
     texts = figure.legend(legend.values(), ["name"] * len(legend), loc="outside right upper").get_texts()
     for text, name in zip(texts, legend, strict=True):  # set afterwards, or a leading `_` would hide an entry
-        text.update({"text": name.encode(errors="replace").decode(), **figures.PLAIN_TEXT})
+        text.update(figures.plain(name))
     return figure
-
-
-def _error_scale(example: Example) -> float:
-    """One scale for all the sources of an image, so that their maps can be compared."""
-    _, *errors = example.errors.values()
-    return max(float(np.percentile(errors, 99)), 1 / 255)
 
 
 def _heat_map(error: np.ndarray, scale: float) -> np.ndarray:

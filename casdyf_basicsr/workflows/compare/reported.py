@@ -1,6 +1,8 @@
 """The figures in Tables I to III of the paper (Wang and He, arXiv 2409.08510). None was measured by us."""
 
-HEADER = ["Method, as reported in the paper", "PSNR", "SSIM", "Parameters (M)", "FLOPs (G)"]
+from ...utils.tables import Cell, Column, Table
+
+_HEADER = ["Method, as reported in the paper", "PSNR", "SSIM", "Parameters (M)", "FLOPs (G)"]
 _COSTS = {
     "DehazeNet": "0.01 0.58",
     "AOD-Net": "0.002 0.12",
@@ -37,6 +39,7 @@ _SCORES = {
 }
 
 
-def reported_rows(benchmark: str) -> list[list[str]]:
+def reported_table(benchmark: str, group: str) -> Table:
     rows = [entry.split() for entry in _SCORES[benchmark].split(",")]
-    return [[*row, *_COSTS.get(row[0], "– –").split()] for row in rows]
+    columns = [Column(title, group if title in ("PSNR", "SSIM") else "") for title in _HEADER]
+    return Table(columns, [[Cell(text) for text in (*row, *_COSTS.get(row[0], "– –").split())] for row in rows])

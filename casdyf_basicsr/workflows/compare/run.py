@@ -1,107 +1,104 @@
-"""Scoring every source on every image."""
+"""A comparison from start to end, and the files that it writes."""
 
-from dataclasses import dataclass
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
-from torch import Tensor
 
 from ...config.reading import import_custom
-from ...data import PairedHazeDataset
-from ...images import shrink, to_array
-from ...metrics.choosing import metrics_for
-from ...metrics.scoring import Scores, averages, score
-from ...metrics.settings import DEFAULT_METRICS
+from ...images import shrink
 from ...utils.errors import CasdyfError
-from ...utils.progress import track
-from ..costs import hardware, in_own_process
-from .measuring import Cost, measure_cost, paired_interval
-from .methods import Method, is_folder, open_method
-from .settings import INPUT, CompareSettings
+from ...utils.files import refuse_to_replace
+from ...utils.tables import Table, latex, markdown, write_csv, write_text
+from .. import figures
+from . import figure, report, tables
+from .measuring import Costs, costed_methods, measure_costs
+from .reported import reported_table
+from .scores import Benchmark
+from .settings import CompareSettings
 
-_SHOWN_SIDE = 900
-
-
-@dataclass(frozen=True)
-class Row:
-    name: str
-    source: str
-    per_image: list[Scores]
-    difference: float
-    """Of mean PSNR, from the first source."""
-    interval: tuple[float, float] | None
-    cost: Cost
-
-    @property
-    def means(self) -> Scores:
-        return averages(self.per_image)
+FILES = ["summary.csv", "per_image.csv", "table.md", "table.tex", "figure.pdf", "figure.png", "report.html"]
+_PAGE_FIGURE_SIDE = 3000
 
 
-@dataclass(frozen=True)
-class Example:
-    label: str
-    index: int
-    clear: np.ndarray
-    results: dict[str, np.ndarray]
-    errors: dict[str, np.ndarray]
-
-
-@dataclass(frozen=True)
+@dataclass
 class Comparison:
-    settings: CompareSettings
-    images: list[str]
-    scenes: int
-    rows: list[Row]
-    """The input, then the sources."""
-    examples: list[Example]
-    timed_size: tuple[int, int]
-    hardware: str
+    benchmarks: list[Benchmark]
+    names: list[str]
+    costs: Costs | None = None
+    notes: list[str] = field(default_factory=list)
+    """What the reader of the tables should know."""
+    figure_arguments: str = ""
+
+    def measured(self) -> list[Table]:
+        """The scores. With several sets the differences would make that too wide, so they follow on their own."""
+        alone = len(self.benchmarks) == 1
+        scores = tables.score_table(self.benchmarks, self.names, self.costs, differences=alone)
+        return [scores] if alone else [scores, tables.difference_table(self.benchmarks, self.names)]
+
+    def reported(self) -> list[tuple[str, Table]]:
+        return [(paper, reported_table(paper, x.name)) for x in self.benchmarks if (paper := x.settings.paper)]
 
 
-def compare(settings: CompareSettings, device: torch.device) -> Comparison:
-    imports = settings.custom_imports.imports if settings.custom_imports else []
-    import_custom(imports)
-    backend = {"type": "lmdb" if Path(settings.hazy).suffix == ".lmdb" else "disk"}
-    roots = {"dataroot_lq": settings.hazy, "dataroot_gt": settings.clear}
-    dataset = PairedHazeDataset({**roots, "split": settings.split, "io_backend": backend, "phase": "test"})
-    methods: dict[str, Method] = {INPUT: lambda _, hazy: hazy}
-    methods |= {name: open_method(source, dataset, device) for name, source in settings.sources.items()}
+def compare(settings: CompareSettings, device: torch.device, overwrite: bool) -> Comparison:
+    out = Path(settings.out).expanduser()
+    refuse_to_replace([out / name for name in FILES], overwrite)
+    if taken := tables.OWN_COLUMNS & settings.metrics.keys():
+        raise CasdyfError(f"metrics: the tables need the name {min(taken)!r} for a column of their own.")
+    import_custom(settings.custom_imports.imports if settings.custom_imports else [])
+    benchmarks = [Benchmark(name, own, settings, device) for name, own in settings.test_sets().items()]
+    chosen = [figure.read_choice(text, benchmarks) for text in settings.show]
+    if settings.costs:
+        costed_methods(benchmarks)  # whatever is refused, is refused before the long work
 
-    metrics = metrics_for(DEFAULT_METRICS, True)
-    scores: dict[str, list[Scores]] = {name: [] for name in methods}
-    for index in track(range(len(dataset)), "Scoring"):
-        item = dataset[index]
-        for name, method in methods.items():
-            try:
-                scores[name].append(score(method(index, item["lq"]), item["gt"], metrics, item["lq_path"], device))
-            except CasdyfError as error:
-                raise CasdyfError(f"{name}, on {item['lq_path']}: {error}") from error
+    for benchmark in benchmarks:
+        benchmark.score()
+    comparison = Comparison(benchmarks, settings.names(), notes=_notes(benchmarks, settings))
+    _write_tables(comparison, out)  # now, so that nothing later can lose the scores
 
-    first = np.array([row["psnr"] for row in scores[next(iter(settings.sources))]])
-    ranked = first.argsort(kind="stable").tolist()
-    picks = {"Best": ranked[-1], "Median": ranked[len(ranked) // 2], "Worst": ranked[0]}
-    examples = [_example(label, index, dataset, methods) for label, index in picks.items()]
+    rows = [figure.make_row(choice) for choice in chosen or figure.most_disputed(benchmarks)]
+    png = figures.write(figure.draw(rows, comparison.names), out / "figure", figure.DPI)
+    comparison.figure_arguments = shlex.join(f"--show={row.argument}" for row in rows)
+    if settings.costs:
+        comparison.costs = measure_costs(benchmarks, settings, device)
+        comparison.notes += comparison.costs.failures
+        _write_tables(comparison, out)
 
-    torch.cuda.empty_cache()
-    scenes, size = [clear for _, clear in dataset.pairs], tuple(dataset[0]["lq"].shape[1:])
-    rows = []
-    for name, source in track(list({INPUT: settings.hazy, **settings.sources}.items()), "Measuring costs"):
-        differences = np.array([row["psnr"] for row in scores[name]]) - first
-        cost = Cost() if is_folder(source) else in_own_process(measure_cost, source, size, device, imports)
-        interval = paired_interval(differences.tolist(), scenes)
-        rows.append(Row(name, source, scores[name], float(differences.mean()), interval, cost))
-    images = [hazy for hazy, _ in dataset.pairs]
-    return Comparison(settings, images, len(set(scenes)), rows, examples, size, hardware(device))
+    page = report.page(
+        benchmarks,
+        comparison.names,
+        comparison.costs,
+        measured=comparison.measured(),
+        reported=comparison.reported(),
+        notes=comparison.notes,
+        figure=shrink(cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_COLOR)[..., ::-1], _PAGE_FIGURE_SIDE),
+        figure_arguments=comparison.figure_arguments,
+    )
+    write_text(out / "report.html", page)
+    return comparison
 
 
-def _example(label: str, index: int, dataset: PairedHazeDataset, methods: dict[str, Method]) -> Example:
-    def shown(image: Tensor) -> np.ndarray:
-        return shrink(to_array(image), _SHOWN_SIDE)
+def _write_tables(comparison: Comparison, out: Path) -> None:
+    measured, reported = comparison.measured(), [table for _, table in comparison.reported()]
+    write_csv(out / "summary.csv", tables.summary_lines(comparison.benchmarks, comparison.costs))
+    write_csv(out / "per_image.csv", tables.image_lines(comparison.benchmarks))
+    write_text(out / "table.md", "\n".join(map(markdown, [*measured, *reported])))
+    write_text(out / "table.tex", "\n".join(map(latex, [measured[0], *reported])))
 
-    item, results, errors = dataset[index], {}, {}
-    for name, method in methods.items():
-        result = method(index, item["lq"])
-        results[name] = shown(result)
-        errors[name] = shrink((result - item["gt"]).abs().mean(0).numpy(), _SHOWN_SIDE)
-    return Example(label, index, shown(item["gt"]), results, errors)
+
+def _notes(benchmarks: Sequence[Benchmark], settings: CompareSettings) -> list[str]:
+    notes = []
+    for benchmark in benchmarks:
+        if left_out := [
+            name for name, x in settings.metrics.items() if x is not None and name not in benchmark.metrics
+        ]:
+            name = benchmark.name or benchmark.settings.hazy
+            notes.append(f"{name} has no clear images, so it is not scored by {', '.join(left_out)}.")
+        for name, metric in benchmark.metrics.items():
+            if metric.better is None:
+                notes.append(f"{name} is not ranked. To say which way is better, write {name}:lower or {name}:higher.")
+    return list(dict.fromkeys(notes))

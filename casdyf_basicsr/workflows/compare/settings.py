@@ -1,50 +1,87 @@
-"""What a comparison is asked to do, from the command line or an option file."""
+"""What a comparison is asked to do."""
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Literal
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from ...config.schema import CustomImports
-from ...utils.checked import Checked
-from ...utils.errors import CasdyfError
+from ...metrics.settings import DEFAULT_METRICS, MetricSections
+from ...utils.checked import Checked, unknown
 
-INPUT, DCP = "input", "dcp"
+INPUT = "input"
+MAX_SHOWN = 20
+_Texts = Annotated[list[str], BeforeValidator(lambda x: x if isinstance(x, list) else [x])]
 
 
-class CompareSettings(Checked):
-    hazy: str
+class SetSettings(Checked):
+    hazy: str | None = None
     """The hazy images: a folder or an LMDB."""
-    clear: str
-    """Their clear partners."""
+    clear: str | None = None
+    """Their clear partners, if there are any."""
     split: str = "all"
     """As for a data set, such as `last_5`."""
-    sources: dict[str, str] = Field(min_length=1)
-    """Names, each with a checkpoint, a folder of results, or `dcp`. Differences are taken from the first."""
-    out: str = "results/compare"
-    """The folder to write to."""
+    filename_tmpl: str | None = None
+    filename_tmpl_gt: str | None = None
     paper: Literal["sots-indoor", "sots-outdoor", "haze4k", "dense-haze", "o-haze"] | None = None
     """Also show the figures that the paper reports for this set."""
+
+
+class Source(Checked):
+    path: _Texts = Field(min_length=1)
+    """A checkpoint, a folder of results, or a built-in name. Several are seeds."""
+    network_g: dict[str, Any] | None = None
+    """Which network the checkpoints hold, if they don't say."""
+
+
+class CompareSettings(SetSettings):
+    """The keys of a set describe the only one, or else are defaults for those in `sets`."""
+
+    sets: dict[str, SetSettings] = Field(default_factory=dict)
+    sources: dict[str, Annotated[Source, BeforeValidator(lambda x: x if isinstance(x, dict) else {"path": x})]] = Field(
+        min_length=1
+    )
+    """By `NAME`, or by `NAME@SET` for one set. Differences are taken from the first."""
+    metrics: MetricSections = DEFAULT_METRICS
+    costs: bool = True
+    show: _Texts = Field(default_factory=list, max_length=MAX_SHOWN)
+    """The figure's rows, each `IMAGE` or `IMAGE:X,Y,WIDTH,HEIGHT`."""
+    out: str = "results/compare"
     custom_imports: CustomImports | None = None
 
-    @field_validator("sources")
-    @classmethod
-    def _names_are_free(cls, sources: dict[str, str]) -> dict[str, str]:
-        if INPUT in sources or "" in sources:
+    def test_sets(self) -> dict[str, SetSettings]:
+        """A lone set that was given no name is called ''."""
+        shared = self.model_dump(include=set(SetSettings.model_fields))
+        own = {name: settings.model_dump(exclude_unset=True) for name, settings in self.sets.items()} or {"": {}}
+        return {name: SetSettings(**shared | values) for name, values in own.items()}
+
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(self._name_and_set(key)[0] for key in self.sources))
+
+    def sources_for(self, test_set: str) -> dict[str, Source]:
+        keyed = {self._name_and_set(key): source for key, source in self.sources.items()}
+        chosen = {name: keyed.get((name, test_set), keyed.get((name, None))) for name in self.names()}
+        return {name: source for name, source in chosen.items() if source is not None}
+
+    def _name_and_set(self, key: str) -> tuple[str, str | None]:
+        test_set = max((name for name in self.sets if key.endswith(f"@{name}")), key=len, default=None)
+        return key if test_set is None else key.removesuffix(f"@{test_set}"), test_set
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if {INPUT, ""} & set(self.names()):
             raise ValueError(f"each source needs a name, and {INPUT!r} is the hazy input's")
-        return sources
-
-
-def parse_sources(arguments: Sequence[str]) -> dict[str, str]:
-    """`NAME=SOURCE`, where either side may hold a `=` of its own; or a source alone, named after itself."""
-    sources: dict[str, str] = {}
-    for argument in arguments:
-        readings = [(argument[:at], argument[at + 1 :]) for at, sign in enumerate(argument) if sign == "=" and at]
-        readings.append((Path(argument).stem, argument))
-        existing = (reading for reading in readings if reading[1] == DCP or Path(reading[1]).expanduser().exists())
-        name, source = next(existing, readings[0])
-        if name in sources:
-            raise CasdyfError(f"Two sources are called {name!r}. Name each, as in NAME={source}.")
-        sources[name] = source
-    return sources
+        if self.sets and (self.hazy or self.clear):
+            raise ValueError("with sets, hazy and clear belong inside each of them")
+        for name, settings in self.test_sets().items():
+            if not settings.hazy:
+                raise ValueError(
+                    f"sets.{name}.hazy is missing" if name else "name the hazy images, with --hazy or hazy"
+                )
+            if not self.sources_for(name):
+                raise ValueError(f"no source is for the set {name!r}")
+        for name in self.names():
+            meant = get_close_matches(name.rpartition("@")[2], self.sets, 1) if "@" in name else None
+            if meant:
+                raise ValueError(f"{name}: {unknown('set', name.rpartition('@')[2], self.sets)}")
+        return self

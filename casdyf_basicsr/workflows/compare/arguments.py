@@ -1,0 +1,59 @@
+"""Laying the command line over an option file's values."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ...utils.errors import CasdyfError
+from ..naming import default_name, for_one_of, name_and_source, network_sections
+
+Values = dict[str, Any]
+
+
+def with_sources(values: Values, arguments: Sequence[str], networks: Sequence[str]) -> Values:
+    """A name that is given several times collects its seeds."""
+    given: dict[str, list[str]] = {}
+    unnamed = set()
+    for argument in arguments:
+        name, source = name_and_source(argument)
+        if name is None:
+            unnamed.add(name := default_name(source))
+        if name in given and name in unnamed:
+            raise CasdyfError(f"Two sources are called {name!r}. Name each, as in NAME={source}; seeds share a name.")
+        given.setdefault(name, []).append(source)
+    sources = given or values.get("sources") or {}
+    if networks and isinstance(sources, dict):
+        sources = {key: dict(x) if isinstance(x, dict) else {"path": x} for key, x in sources.items()}
+        names = {*sources, *(key.rpartition("@")[0] for key in sources if "@" in key)}
+        for name, section in sorted(network_sections(networks, names).items()):
+            for key in sources:
+                if name in (key, key.rpartition("@")[0]):
+                    sources[key]["network_g"] = section
+    return values | {"sources": sources}
+
+
+def with_sets(values: Values, hazy: Sequence[str], others: Mapping[str, Sequence[str] | None]) -> Values:
+    """`hazy` replaces the file's sets. The `others` are `SET=VALUE`, one value for all, or one for each in turn."""
+    values, named = dict(values), [name_and_source(argument) for argument in hazy]
+    if len(named) == 1 and named[0][0] is None:
+        values |= {"hazy": named[0][1], "sets": {}}
+    elif named:
+        sets = {name or Path(folder).absolute().parent.name: {"hazy": folder} for name, folder in named}
+        if len(sets) < len(named):
+            raise CasdyfError("Two test sets have one name. Name each, as in --hazy NAME=FOLDER.")
+        values |= {"hazy": None, "clear": None, "sets": sets}
+    sets = values.get("sets") or {}
+    if not isinstance(sets, dict) or not all(isinstance(x, dict) for x in sets.values()):
+        raise CasdyfError("sets: expected names, each with its hazy and clear")
+    for key, arguments in others.items():
+        given = [for_one_of(argument, sets) for argument in arguments or ()]
+        free = [value for name, value in given if name is None]
+        if len(free) == len(given) == len(sets):
+            given = list(zip(sets, free, strict=True))
+        elif len(free) > 1 or (free and sets and key == "clear"):
+            option = f"--{key.replace('_', '-')}"
+            raise CasdyfError(f"{option} {free[-1]}: say which set it is for, as in --hazy SET=... {option} SET=...")
+        for name, value in sorted(given, key=lambda entry: entry[0] is not None):
+            for section in [sets[name]] if name is not None else sets.values() or [values]:
+                section[key] = value
+    return values

@@ -1,0 +1,176 @@
+"""The field's usual figure: a row for each image and a column for each method, with a box and its enlarged crop."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from posixpath import splitext
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from torch import Tensor
+
+from ...images import shrink, to_array
+from ...metrics import calculate_dehaze_psnr
+from ...utils.errors import CasdyfError
+from .. import figures
+from .scores import Benchmark, disagreement, glance
+from .settings import INPUT
+from .tables import caption
+
+DPI = 300
+_STORED_SIDE = 640
+_RED = "#e8112d"
+# In inches.
+_CELL, _GAP, _LINE, _LABEL = 1.5, 0.04, 0.17, 0.2
+_TALLEST = 2 * _CELL
+
+
+class Box(NamedTuple):
+    left: int
+    top: int
+    width: int
+    height: int
+
+
+@dataclass(frozen=True)
+class Choice:
+    benchmark: Benchmark
+    index: int
+    box: Box | None = None
+
+
+@dataclass(frozen=True)
+class Panel:
+    whole: np.ndarray
+    crop: np.ndarray
+    caption: str
+
+
+@dataclass(frozen=True)
+class Row:
+    set_name: str
+    image: str
+    size: tuple[int, int]
+    box: Box
+    panels: dict[str | None, Panel]
+    """By name. The clear image is under None."""
+
+    @property
+    def argument(self) -> str:
+        """What `--show` takes to draw this row again."""
+        return f"{self.set_name}/" * bool(self.set_name) + f"{self.image}:{','.join(map(str, self.box))}"
+
+
+def read_choice(text: str, benchmarks: Sequence[Benchmark]) -> Choice:
+    """`IMAGE` or `IMAGE:X,Y,WIDTH,HEIGHT`. The image may lack its extension, and may have `SET/` in front."""
+    boxed = re.fullmatch(r"(.+):\s*(\d+),\s*(\d+),\s*(\d+),\s*(\d+)", text)
+    wanted = boxed[1] if boxed else text
+    listed = [(x, index, image) for x in benchmarks for index, image in enumerate(x.images)]
+    found = [entry for entry in listed if wanted in (entry[2], f"{entry[0].name}/{entry[2]}")] or [
+        entry for entry in listed if wanted in (splitext(entry[2])[0], f"{entry[0].name}/{splitext(entry[2])[0]}")
+    ]
+    if len(found) != 1:
+        examples = " or ".join(f"{x.name}/{image}".removeprefix("/") for x, _, image in (found or listed)[:2])
+        raise CasdyfError(
+            f"--show {text}: {len(found) or 'no'} test images are called {wanted!r}. "
+            f"Name one as in {examples}, with :X,Y,WIDTH,HEIGHT after it for a box."
+        )
+    benchmark, index, _ = found[0]
+    if not boxed:
+        return Choice(benchmark, index)
+    box, (height, width) = Box(*map(int, boxed.groups()[1:])), benchmark.dataset[index]["lq"].shape[1:]
+    if not (0 < box.width <= width - box.left and 0 < box.height <= height - box.top):
+        raise CasdyfError(f"--show {text}: the box is empty, or reaches outside the image of {width}×{height}.")
+    return Choice(benchmark, index, box)
+
+
+def most_disputed(benchmarks: Sequence[Benchmark]) -> list[Choice]:
+    """In each set, the images on which the methods differ most, each of another scene."""
+    choices = []
+    for benchmark in benchmarks:
+        by_scene: dict[int, Choice] = {}
+        for index in np.argsort(-np.array(benchmark.disagreement), kind="stable").tolist():
+            by_scene.setdefault(benchmark.scenes[index], Choice(benchmark, index))
+        choices += list(by_scene.values())[: 3 if len(benchmarks) == 1 else 2]
+    return choices
+
+
+def make_row(choice: Choice) -> Row:
+    """A name with several seeds shows its first."""
+    benchmark, item = choice.benchmark, choice.benchmark.dataset[choice.index]
+    images, glances, captions = {}, {}, {}
+    for name, entry in benchmark.entries.items():
+        result: Tensor = entry.seeds[0].restore(choice.index, item["lq"])
+        images[name], glances[name] = to_array(result), glance(result)
+        if "gt" in item:
+            captions[name] = caption("psnr", calculate_dehaze_psnr(result, item["gt"]))
+        else:
+            captions[name] = caption(benchmark.leading, entry.scores[choice.index][0][benchmark.leading])
+    height, width = images[INPUT].shape[:2]
+    box = choice.box or _most_disputed_box(disagreement(glances), height, width)
+
+    def panel(image: np.ndarray, text: str) -> Panel:
+        crop = image[box.top : box.top + box.height, box.left : box.left + box.width]
+        return Panel(shrink(image, _STORED_SIDE), shrink(crop, _STORED_SIDE), text)
+
+    panels: dict[str | None, Panel] = {name: panel(image, captions[name]) for name, image in images.items()}
+    if "gt" in item:
+        panels[None] = panel(to_array(item["gt"]), "")
+    return Row(benchmark.name, benchmark.images[choice.index], (height, width), box, panels)
+
+
+def draw(rows: Sequence[Row], names: Sequence[str]) -> Figure:
+    columns = [name for name in (INPUT, *names, None) if any(name in row.panels for row in rows)]
+    titles = [textwrap.fill({INPUT: "Hazy", None: "Clear"}.get(name, name or ""), 19) for name in columns]
+    labelled = len({row.set_name for row in rows}) > 1
+    margin, header = _LABEL * labelled + _GAP, _LINE * max(title.count("\n") + 1 for title in titles) + _GAP
+    heights = [(_height(*row.size), _height(row.box.height, row.box.width)) for row in rows]
+    total = margin + len(columns) * (_CELL + _GAP), header + sum(sum(pair) + 2 * _GAP + _LINE for pair in heights)
+    figure = Figure(total)
+
+    def write(text: str, x: float, y: float, **style: object) -> None:
+        figure.text(x / total[0], 1 - y / total[1], "", fontsize=9, ha="center", **style).update(figures.plain(text))
+
+    def place(image: np.ndarray, left: float, top: float, height: float, size: Sequence[int]) -> Axes:
+        axis = figure.add_axes((left / total[0], 1 - (top + height) / total[1], _CELL / total[0], height / total[1]))
+        axis.imshow(image, extent=(0, size[1], size[0], 0), interpolation="none" if len(image) < height * DPI else None)
+        axis.set_axis_off()
+        return axis
+
+    lefts = [margin + number * (_CELL + _GAP) for number in range(len(columns))]
+    for title, left in zip(titles, lefts, strict=True):
+        write(title, left + _CELL / 2, header - _GAP, va="bottom")
+    top = header
+    for row, (upper, lower) in zip(rows, heights, strict=True):
+        box, bottom = row.box, top + upper + _GAP / 2 + lower
+        if labelled:
+            write(row.set_name, _LABEL / 2, (top + bottom) / 2, va="center", rotation=90)
+        for name, left in zip(columns, lefts, strict=True):
+            if (panel := row.panels.get(name)) is not None:
+                outline = {"fill": False, "edgecolor": _RED, "linewidth": 0.9, "clip_on": False}
+                whole = place(panel.whole, left, top, upper, row.size)
+                whole.add_patch(Rectangle(box[:2], box.width, box.height, **outline))
+                crop = place(panel.crop, left, bottom - lower, lower, (box.height, box.width))
+                crop.add_patch(Rectangle((0, 0), box.width, box.height, **outline))
+                write(panel.caption, left + _CELL / 2, bottom + _GAP, va="top")
+        top += upper + lower + 2 * _GAP + _LINE
+    return figure
+
+
+def _height(rows: int, columns: int) -> float:
+    return min(_CELL * rows / columns, _TALLEST)
+
+
+def _most_disputed_box(disputed: np.ndarray, height: int, width: int) -> Box:
+    """A quarter of the image's width and half as tall. `disputed` is a small map of the image."""
+    box_width = max(width // 4, 1)
+    box_height = min(max(box_width // 2, 1), height)
+    means = cv2.blur(cv2.resize(disputed, (width, height)), (box_width, box_height), anchor=(0, 0))
+    inside = means[: height - box_height + 1, : width - box_width + 1]
+    top, left = np.unravel_index(inside.argmax(), inside.shape)
+    return Box(int(left), int(top), box_width, box_height)

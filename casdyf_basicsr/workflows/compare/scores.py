@@ -1,0 +1,120 @@
+"""Scoring every method on every image of a test set."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...data import PairedHazeDataset
+from ...images import shrink, to_array
+from ...metrics.choosing import metrics_for
+from ...metrics.scoring import Metric, Scores, averages, score
+from ...utils.errors import CasdyfError
+from ...utils.progress import track
+from .methods import Method, open_seeds
+from .settings import INPUT, CompareSettings, SetSettings
+
+RESAMPLES = 10_000
+_GLANCE_SIDE = 256
+
+
+@dataclass
+class Entry:
+    """A name's seeds on one set."""
+
+    seeds: list[Method]
+    scores: list[list[Scores]] = field(default_factory=list)
+    """For each image, those of each seed."""
+
+    def mean(self, metric: str) -> float:
+        return float(np.mean(self._by_seed(metric)))
+
+    def deviation(self, metric: str) -> float | None:
+        """The sample standard deviation of the seeds' means."""
+        return float(np.std(self._by_seed(metric), ddof=1)) if len(self.seeds) > 1 else None
+
+    def by_image(self, metric: str) -> np.ndarray:
+        return np.array([averages(seeds)[metric] for seeds in self.scores])
+
+    def _by_seed(self, metric: str) -> list[float]:
+        return [averages(images)[metric] for images in zip(*self.scores, strict=True)]
+
+
+@dataclass(frozen=True)
+class Difference:
+    mean: float
+    interval: tuple[float, float] | None
+
+
+class Benchmark:
+    """One test set, with its methods and metrics. Making one checks them all; `score` then does the work."""
+
+    def __init__(self, name: str, own: SetSettings, settings: CompareSettings, device: torch.device) -> None:
+        self.name, self.settings, self.device = name, own, device
+        backend = {"type": "lmdb" if Path(own.hazy or "").suffix == ".lmdb" else "disk"}
+        options = own.model_dump(include={"split", "filename_tmpl", "filename_tmpl_gt"}, exclude_none=True)
+        roots = {"dataroot_lq": own.hazy, "dataroot_gt": own.clear}
+        self.dataset = PairedHazeDataset({**roots, **options, "io_backend": backend, "phase": "test"})
+        self.images = [hazy for hazy, _ in self.dataset.pairs]
+        self.metrics: dict[str, Metric] = metrics_for(settings.metrics, bool(own.clear), "metrics")
+        if not self.metrics:
+            raise CasdyfError(f"metrics: none can score {own.hazy}. Without clear images, name one such as niqe.")
+        self.leading = "psnr" if "psnr" in self.metrics else next(iter(self.metrics))
+        self.entries = {INPUT: Entry([Method(own.hazy or "", lambda _, hazy: hazy)])}
+        for method, source in settings.sources_for(name).items():
+            self.entries[method] = Entry(open_seeds(method, source, name, self.dataset, device))
+        self.first = list(self.entries)[1]
+        self.scenes: list[int] = []
+        self.disagreement: list[float] = []
+        """How much the methods differ, on each image."""
+        self.differences: dict[str, Difference] = {}
+        """In the leading metric, from the first method."""
+
+    def score(self) -> None:
+        for index in track(range(len(self.images)), f"Scoring {self.name}".strip()):
+            item, glances = self.dataset[index], {}
+            for name, entry in self.entries.items():
+                entry.scores.append([])
+                for seed in entry.seeds:
+                    try:
+                        result = seed.restore(index, item["lq"])
+                        scores = score(result, item.get("gt"), self.metrics, item["lq_path"], self.device)
+                    except CasdyfError as error:
+                        raise CasdyfError(f"{name}, on {item['lq_path']}: {error}") from error
+                    entry.scores[-1].append(scores)
+                    if name not in glances:
+                        glances[name] = glance(result)
+            self.disagreement.append(float(disagreement(glances).mean()))
+            # By content: some sets hold a copy of the clear image for each of its hazy versions.
+            self.scenes.append(zlib.crc32(to_array(item["gt"]).data) if "gt" in item else index)
+        first = self.entries[self.first].by_image(self.leading)
+        for name, entry in self.entries.items():
+            differences = entry.by_image(self.leading) - first
+            self.differences[name] = Difference(float(differences.mean()), paired_interval(differences, self.scenes))
+
+
+def glance(image: Tensor) -> np.ndarray:
+    return shrink(to_array(image, "float32"), _GLANCE_SIDE)
+
+
+def disagreement(glances: dict[str, np.ndarray]) -> np.ndarray:
+    """Each pixel's standard deviation among the methods. A lone method is set against the input."""
+    compared = [image for name, image in glances.items() if name != INPUT or len(glances) == 2]
+    return np.std(compared, axis=0).mean(2)
+
+
+def paired_interval(differences: np.ndarray, scenes: Sequence[int]) -> tuple[float, float] | None:
+    """The 95% bootstrap interval of the mean. Scenes are resampled whole, since their hazy versions score alike."""
+    numbers = {scene: number for number, scene in enumerate(dict.fromkeys(scenes))}
+    scene_of = [numbers[scene] for scene in scenes]
+    sums, counts = np.bincount(scene_of, differences), np.bincount(scene_of)
+    if len(sums) < 2:
+        return None
+    generator = np.random.default_rng(0)
+    draws = (generator.integers(len(sums), size=len(sums)) for _ in range(RESAMPLES))
+    low, high = np.percentile([sums[draw].sum() / counts[draw].sum() for draw in draws], [2.5, 97.5])
+    return float(low), float(high)

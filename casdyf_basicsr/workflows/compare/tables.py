@@ -1,0 +1,120 @@
+"""A comparison's tables: for people, and as lines of CSV."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from itertools import product
+
+from ...utils.tables import Cell, Column, Table
+from .measuring import Cost, Costs
+from .scores import Benchmark
+from .settings import INPUT
+
+OWN_COLUMNS = {"name", "image", "images", "set", "seeds", "source", *(field.name for field in fields(Cost))}
+_ACRONYMS = {"psnr", "ssim", "ciede2000", "niqe", "lpips", "brisque", "musiq", "piqe", "dists", "gmsd"}
+_ARROWS = {"higher": " ↑", "lower": " ↓", None: ""}
+_COSTS = {
+    "Params (M)": ("parameters", 1e6, 2),
+    "GMACs": ("gmacs", 1, 1),
+    "ms": ("latency_ms", 1, 0),
+    "Peak MiB": ("peak_mib", 1, 0),
+}
+_NOTHING = Cell("–")
+_Filled = tuple[Column, dict[str, Cell]]
+
+
+def label(metric: str) -> str:
+    return "SSIM (paper)" if metric == "ssim_paper" else metric.upper() if metric in _ACRONYMS else metric
+
+
+def caption(metric: str, value: float) -> str:
+    """One image's score, to go with its picture."""
+    return f"{value:.2f} dB" if metric == "psnr" else f"{label(metric)} {value:.{_decimals([value])}f}"
+
+
+def score_table(benchmarks: Sequence[Benchmark], names: Sequence[str], costs: Costs | None, differences: bool) -> Table:
+    """A row for each name, and a group of columns for each set."""
+    filled: list[_Filled] = []
+    for benchmark in benchmarks:
+        filled += [_metric_column(benchmark, metric) for metric in benchmark.metrics]
+        filled += [_difference_column(benchmark)] if differences else []
+    for title, (key, unit, decimals) in _COSTS.items() if costs else ():
+        values = {name: getattr(cost, key) for name, cost in (costs.by_name if costs else {}).items()}
+        cells = {name: Cell(f"{value / unit:.{decimals}f}") for name, value in values.items() if value is not None}
+        filled.append((Column(title), cells))
+    return _table(filled, names)
+
+
+def difference_table(benchmarks: Sequence[Benchmark], names: Sequence[str]) -> Table:
+    return _table([_difference_column(benchmark) for benchmark in benchmarks], names)
+
+
+def summary_lines(benchmarks: Sequence[Benchmark], costs: Costs | None) -> list[dict[str, object]]:
+    metrics = list(dict.fromkeys(metric for benchmark in benchmarks for metric in benchmark.metrics))
+    leading = dict.fromkeys(f"{benchmark.leading}_difference" for benchmark in benchmarks)
+    lines = []
+    for benchmark in benchmarks:
+        for name, entry in benchmark.entries.items():
+            difference = benchmark.differences[name]
+            line: dict[str, object] = {"name": name, **dict.fromkeys(metrics), **leading}
+            line |= {metric: entry.mean(metric) for metric in benchmark.metrics}
+            line[f"{benchmark.leading}_difference"] = difference.mean
+            line["difference_low"], line["difference_high"] = difference.interval or (None, None)
+            line |= asdict(costs.by_name.get(name, Cost()) if costs else Cost())
+            line |= {"images": len(entry.scores), "set": benchmark.name, "seeds": len(entry.seeds)}
+            lines.append(line | {f"{metric}_std": entry.deviation(metric) for metric in benchmark.metrics})
+    return lines
+
+
+def image_lines(benchmarks: Sequence[Benchmark]) -> list[dict[str, object]]:
+    metrics = dict.fromkeys(metric for benchmark in benchmarks for metric in benchmark.metrics)
+    return [
+        {
+            "name": name,
+            "image": image,
+            **metrics,
+            **entry.scores[index][number],
+            "set": benchmark.name,
+            "source": seed.source,
+        }
+        for benchmark in benchmarks
+        for name, entry in benchmark.entries.items()
+        for (number, seed), (index, image) in product(enumerate(entry.seeds), enumerate(benchmark.images))
+    ]
+
+
+def _table(filled: Sequence[_Filled], names: Sequence[str]) -> Table:
+    rows = [[Cell(name), *(cells.get(name, _NOTHING) for _, cells in filled)] for name in (INPUT, *names)]
+    return Table([Column("Name"), *(column for column, _ in filled)], rows)
+
+
+def _metric_column(benchmark: Benchmark, metric: str) -> _Filled:
+    """Methods are ranked as they are printed, so those that look equal are marked alike. The input is no method."""
+    better = benchmark.metrics[metric].better
+    means = {name: entry.mean(metric) for name, entry in benchmark.entries.items()}
+    decimals = _decimals(list(means.values()))
+    ranked = {name: round(mean, decimals) for name, mean in means.items() if name != INPUT and not math.isnan(mean)}
+    order = sorted(set(ranked.values()), reverse=better == "higher")
+    cells = {}
+    for name, entry in benchmark.entries.items():
+        deviation = entry.deviation(metric)
+        text = f"{means[name]:.{decimals}f}" + ("" if deviation is None else f" ± {deviation:.{decimals}f}")
+        cells[name] = Cell(
+            text, order.index(ranked[name]) + 1 if better and name in ranked and len(ranked) > 1 else None
+        )
+    return Column(label(metric) + _ARROWS[better], benchmark.name), cells
+
+
+def _difference_column(benchmark: Benchmark) -> _Filled:
+    decimals = _decimals([entry.mean(benchmark.leading) for entry in benchmark.entries.values()])
+    cells = {}
+    for name, difference in benchmark.differences.items():
+        mean, *ends = (f"{value:+.{decimals}f}" for value in (difference.mean, *(difference.interval or ())))
+        cells[name] = _NOTHING if name == benchmark.first else Cell(f"{mean} [{', '.join(ends)}]" if ends else mean)
+    return Column(f"{label(benchmark.leading)} vs first [95%]", benchmark.name), cells
+
+
+def _decimals(values: Sequence[float]) -> int:
+    """Two for scores such as PSNR and four for those such as SSIM, as is usual; more for tiny ones."""
+    largest = max((abs(value) for value in values if math.isfinite(value)), default=0) or 1
+    return 2 if largest >= 2 else max(4, 2 - math.floor(math.log10(largest)))

@@ -1,0 +1,70 @@
+"""`NAME=SOURCE` arguments, as `compare` and `analyze` take them."""
+
+import glob
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..images import natural_key
+from ..utils.checked import unknown
+from ..utils.errors import CasdyfError, one_line
+
+BUILT_IN = "builtin:"
+
+
+def expand(source: str) -> list[str]:
+    """The paths that `source` stands for: itself, a list with commas, or a pattern's matches. Empty if none exists."""
+
+    # pathlib raises on text that merely can't be a path, and its `glob` takes no absolute pattern.
+    def matches(pattern: str) -> list[str]:
+        return sorted(glob.glob(os.path.expanduser(pattern)), key=natural_key)  # noqa: PTH111, PTH207
+
+    if matches(glob.escape(source)) or ("{}" in Path(source).name and matches(glob.escape(str(Path(source).parent)))):
+        return [source]
+    parts = source.split(",")
+    return parts if all(matches(glob.escape(part)) for part in parts) else matches(source)
+
+
+def name_and_source(argument: str) -> tuple[str | None, str]:
+    """Either side may hold a `=` of its own, so the reading whose source exists is taken."""
+    readings: list[tuple[str | None, str]] = [
+        (argument[:at], argument[at + 1 :]) for at, sign in enumerate(argument) if sign == "=" and at
+    ]
+    # If nothing exists, the source is a name such as `dcp`, or a mistake.
+    fallback = next((reading for reading in readings if "/" in reading[1].partition("=")[0]), None)
+    unmatched = fallback or (readings[-1] if readings else (None, argument))
+    return next((reading for reading in [*readings, (None, argument)] if expand(reading[1])), unmatched)
+
+
+def default_name(source: str) -> str:
+    """A run's name for one of its checkpoints, and otherwise the file's or folder's."""
+    path = Path(source.removeprefix(BUILT_IN)).expanduser().absolute()
+    if "{}" in path.name:
+        return path.parent.name
+    if path.parent.name == "models" and path.stem.startswith("net_g_"):
+        return f"{path.parent.parent.name} {path.stem.removeprefix('net_g_')}".removesuffix(" latest")
+    return path.name if path.is_dir() else path.stem
+
+
+def network_sections(arguments: Sequence[str], names: Collection[str]) -> dict[str, dict[str, Any]]:
+    """From `NAME=TYPE`, or `NAME={type: TYPE, ...}`, to the `network_g` section of each name."""
+    sections = {}
+    for argument in arguments:
+        name, text = for_one_of(argument, names)
+        if name is None:
+            given = argument.partition("=")[0]
+            raise CasdyfError(f"--network {argument}: expected NAME=TYPE; {unknown('name', given, names)}")
+        try:
+            sections[name] = yaml.safe_load(text) if text.lstrip().startswith("{") else {"type": text}
+        except yaml.YAMLError as error:
+            raise CasdyfError(f"--network {argument}: {one_line(error)}") from error
+    return sections
+
+
+def for_one_of(argument: str, names: Collection[str]) -> tuple[str | None, str]:
+    """`NAME=VALUE` where NAME is among `names`, or else a value for no name."""
+    name = max((name for name in names if argument.startswith(f"{name}=")), key=len, default=None)
+    return name, argument if name is None else argument[len(name) + 1 :]
