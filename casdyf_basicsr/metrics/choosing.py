@@ -13,7 +13,7 @@ from torch import Tensor
 from ..images import to_array
 from ..utils.checked import check_arguments, unknown
 from ..utils.errors import CasdyfError
-from ..utils.registries import arguments_of
+from ..utils.registries import arguments_of, registered
 from . import METRICS, library
 from .scoring import Better, Metric
 from .settings import DEFAULT_METRICS
@@ -45,22 +45,18 @@ def metrics_for(sections: Sections, has_clear: bool, at: str = "val.metrics") ->
 
 def open_metric(name: str, section: Mapping[str, Any], at: str) -> Metric:
     """The section's `type`, or else `name`, is a registered function, a short name, or one of pyiqa's metrics."""
-    from basicsr.utils.registry import METRIC_REGISTRY
-
-    registered = {key.removesuffix("_basicsr"): function for key, function in METRIC_REGISTRY} | dict(
-        iter(METRIC_REGISTRY)
-    )
+    functions = registered("METRIC")
     kind = str(section.get("type", name))
-    if kind not in registered and kind in _SHORT_NAMES:
+    if kind not in functions and kind in _SHORT_NAMES:
         section = _SHORT_NAMES[kind] | {key: value for key, value in section.items() if key != "type"}
         kind = section["type"]
-    if found := next((key for key in (kind, f"calculate_{kind}") if key in registered), None):
-        metric = _registered(found, registered[found], arguments_of(section), at)
+    if found := next((key for key in (kind, f"calculate_{kind}") if key in functions), None):
+        metric = _called_as_by_basicsr(found, functions[found], arguments_of(section), at)
     elif library.offers(kind, at):
         metric = library.open_metric(kind, arguments_of(section), at)
     else:
         raise CasdyfError(
-            f"{at}: {unknown('type', kind, [*_SHORT_NAMES, *registered])} (your own metrics need custom_imports or "
+            f"{at}: {unknown('type', kind, [*_SHORT_NAMES, *functions])} (your own metrics need custom_imports or "
             f"--import; LPIPS, BRISQUE, MUSIQ and the like need {library.INSTALL})"
         )
     better = section.get("better", metric.better)
@@ -69,7 +65,7 @@ def open_metric(name: str, section: Mapping[str, Any], at: str) -> Metric:
     return replace(metric, better=better)
 
 
-def _registered(kind: str, function: Callable[..., Any], arguments: dict[str, Any], at: str) -> Metric:
+def _called_as_by_basicsr(kind: str, function: Callable[..., Any], arguments: dict[str, Any], at: str) -> Metric:
     """BasicSR calls a metric with `img`, `img2` and its section's arguments."""
     parameters = inspect.signature(function).parameters
     required = {name for name, parameter in parameters.items() if parameter.default is parameter.empty}

@@ -91,7 +91,7 @@ def count_macs(network: nn.Module) -> Counter[str]:
     adapted = adapt(network)
     image = torch.zeros(1, 3, 256, 256, device=next(network.parameters(), torch.empty(0)).device)
     # A fast path may do more arithmetic than the network calls for, or do it where PyTorch can't count.
-    with ExitStack() as hooks, torch.no_grad(), ops.use_kernels(False), sdpa_kernel(SDPBackend.MATH), counter:
+    with ExitStack() as hooks, torch.no_grad(), ops.plainly(), sdpa_kernel(SDPBackend.MATH), counter:
         for path, module in bare(network).named_modules():
             hooks.enter_context(module.register_forward_pre_hook(partial(enter, path)))
             hooks.enter_context(module.register_forward_hook(leave))

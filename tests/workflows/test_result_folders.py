@@ -70,7 +70,10 @@ def test_the_result_of_an_image_outside_the_split_is_not_taken():
         find("a.png", "a_b.png", outside_the_split=["a_b.png"])
 
 
-@given(st.sets(st.from_regex(r"[12](_[12]){0,2}", fullmatch=True), min_size=1), st.sampled_from(["", "_out", "-x4"]))
+@given(
+    st.sets(st.sampled_from(["1", "11", "1_1", "1_2", "1_1_1", "1_0.9", "2"]), min_size=1),
+    st.sampled_from(["", "_out", "-x4"]),
+)
 def test_names_that_start_alike_each_get_their_own(stems, suffix):
     results = " ".join(f"{stem}{suffix}.png" for stem in sorted(stems))
     assert find(" ".join(f"{stem}.jpg" for stem in sorted(stems)), results) == results

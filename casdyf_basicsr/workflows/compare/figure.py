@@ -18,7 +18,7 @@ from ...images import shrink, to_array
 from ...metrics import calculate_dehaze_psnr
 from ...utils.errors import CasdyfError
 from .. import figures
-from .scores import Benchmark, disagreement, glance
+from .scores import Benchmark, departures, glance
 from .settings import INPUT
 from .tables import caption
 
@@ -112,7 +112,7 @@ def make_row(choice: Choice) -> Row:
         else:
             captions[name] = caption(benchmark.leading, entry.scores[choice.index][0][benchmark.leading])
     height, width = images[INPUT].shape[:2]
-    box = choice.box or _most_disputed_box(disagreement(glances), height, width)
+    box = choice.box or _most_disputed_box(departures(glances), height, width)
 
     def panel(image: np.ndarray, text: str) -> Panel:
         crop = image[box.top : box.top + box.height, box.left : box.left + box.width]
@@ -166,11 +166,20 @@ def _height(rows: int, columns: int) -> float:
     return min(_CELL * rows / columns, _TALLEST)
 
 
-def _most_disputed_box(disputed: np.ndarray, height: int, width: int) -> Box:
-    """A quarter of the image's width and half as tall. `disputed` is a small map of the image."""
+def _most_disputed_box(small_departures: np.ndarray, height: int, width: int) -> Box:
+    """A quarter of the image's width and half as tall, where the methods differ most in detail.
+
+    A difference that is even across the box doesn't count: it would pick blank sky, which needs no enlarging.
+    """
     box_width = max(width // 4, 1)
     box_height = min(max(box_width // 2, 1), height)
-    means = cv2.blur(cv2.resize(disputed, (width, height)), (box_width, box_height), anchor=(0, 0))
-    inside = means[: height - box_height + 1, : width - box_width + 1]
-    top, left = np.unravel_index(inside.argmax(), inside.shape)
-    return Box(int(left), int(top), box_width, box_height)
+    rows, columns = small_departures.shape[1:3]
+    window = max(box_width * columns // width, 1), max(box_height * rows // height, 1)
+
+    def box_means(image: np.ndarray) -> np.ndarray:
+        return cv2.blur(image, window, anchor=(0, 0))[: rows - window[1] + 1, : columns - window[0] + 1]
+
+    variance = np.sum([box_means(x * x) - box_means(x) ** 2 for x in small_departures], (0, 3))
+    top, left = map(int, np.unravel_index(variance.argmax(), variance.shape))
+    left, top = min(left * width // columns, width - box_width), min(top * height // rows, height - box_height)
+    return Box(left, top, box_width, box_height)

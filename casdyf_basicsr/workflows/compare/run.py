@@ -87,7 +87,7 @@ def _write_tables(comparison: Comparison, out: Path) -> None:
     write_csv(out / "summary.csv", tables.summary_lines(comparison.benchmarks, comparison.costs))
     write_csv(out / "per_image.csv", tables.image_lines(comparison.benchmarks))
     write_text(out / "table.md", "\n".join(map(markdown, [*measured, *reported])))
-    write_text(out / "table.tex", "\n".join(map(latex, [measured[0], *reported])))
+    write_text(out / "table.tex", "\n\\bigskip\n".join(map(latex, [measured[0], *reported])))
 
 
 def _notes(benchmarks: Sequence[Benchmark], settings: CompareSettings) -> list[str]:

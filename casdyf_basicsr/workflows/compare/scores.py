@@ -88,7 +88,7 @@ class Benchmark:
                     entry.scores[-1].append(scores)
                     if name not in glances:
                         glances[name] = glance(result)
-            self.disagreement.append(float(disagreement(glances).mean()))
+            self.disagreement.append(float(np.abs(departures(glances)).mean()))
             # By content: some sets hold a copy of the clear image for each of its hazy versions.
             self.scenes.append(zlib.crc32(to_array(item["gt"]).data) if "gt" in item else index)
         first = self.entries[self.first].by_image(self.leading)
@@ -101,10 +101,10 @@ def glance(image: Tensor) -> np.ndarray:
     return shrink(to_array(image, "float32"), _GLANCE_SIDE)
 
 
-def disagreement(glances: dict[str, np.ndarray]) -> np.ndarray:
-    """Each pixel's standard deviation among the methods. A lone method is set against the input."""
-    compared = [image for name, image in glances.items() if name != INPUT or len(glances) == 2]
-    return np.std(compared, axis=0).mean(2)
+def departures(glances: dict[str, np.ndarray]) -> np.ndarray:
+    """Each method's picture less the mean of all, methods × H × W × 3. A lone method is set against the input."""
+    compared = np.array([image for name, image in glances.items() if name != INPUT or len(glances) == 2])
+    return compared - compared.mean(0)
 
 
 def paired_interval(differences: np.ndarray, scenes: Sequence[int]) -> tuple[float, float] | None:
