@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,7 @@ def metrics_for(sections: Sections, has_clear: bool, at: str = "val.metrics") ->
 
 def open_metric(name: str, section: Mapping[str, Any], at: str) -> Metric:
     """The section's `type`, or else `name`, is a registered function, a short name, or one of pyiqa's metrics."""
+    import_module("basicsr.metrics")  # that fills the registry, with ours too
     functions = registered("METRIC")
     kind = str(section.get("type", name))
     if kind not in functions and kind in _SHORT_NAMES:
