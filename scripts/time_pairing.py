@@ -21,10 +21,10 @@ def main(count: int) -> None:
             scene, haze = divmod(number, HAZES_PER_SCENE)
             (clear / f"{scene:04}.jpg").touch()
             (hazy / f"{scene:04}_0.8_0.{haze:02}.jpg").touch()
-        memory, start = psutil.Process().memory_info().rss, time.perf_counter()
+        memory, start = psutil.Process().memory_info().rss, time.process_time()
         dataset = PairedHazeDataset({"dataroot_lq": str(hazy), "dataroot_gt": str(clear)})
-        seconds, growth = time.perf_counter() - start, psutil.Process().memory_info().rss - memory
-        print(f"{len(dataset):,} pairs in {seconds:.2f} s and {growth / 2**20:.0f} MiB")
+        seconds, growth = time.process_time() - start, psutil.Process().memory_info().rss - memory
+        print(f"{len(dataset):,} pairs in {seconds:.2f} s of CPU time and {growth / 2**20:.0f} MiB")
 
 
 if __name__ == "__main__":

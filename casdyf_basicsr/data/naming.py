@@ -92,8 +92,11 @@ def best_rule(hazy_stems: Collection[str], clear_stems: Collection[str]) -> Rule
     return max(RULES, key=reach)
 
 
-def rule_from_templates(hazy: str | None, clear: str | None) -> Rule:
+def rule_from_templates(hazy: str | None, clear: str | None) -> Rule | None:
+    """None if neither says anything. Many of BasicSR's option files spell out its default, `{}`."""
     hazy, clear = hazy or "{}", clear or "{}"
+    if hazy == clear == "{}":
+        return None
     return Rule(f"the templates {hazy!r} and {clear!r}", _template_key(hazy), _template_key(clear))
 
 

@@ -28,8 +28,8 @@ class PairedHazeDataset(Dataset[Item]):
         self.clear = open_source(settings.dataroot_gt, settings.io_backend.type) if settings.dataroot_gt else None
         pairs, self.rule = [(name, name) for name in self.hazy.names], ""
         if self.clear is not None:
-            templates = settings.filename_tmpl, settings.filename_tmpl_gt
-            pairs, rule = pair(self.hazy, self.clear, rule_from_templates(*templates) if any(templates) else None)
+            given = rule_from_templates(settings.filename_tmpl, settings.filename_tmpl_gt)
+            pairs, rule = pair(self.hazy, self.clear, given)
             self.rule = f"Paired by {rule.description}, such as {' with '.join(pairs[0])}."
             logger.info(f"Dataset [{settings.name}]: {self.rule}".encode(errors="replace").decode())
         scenes = choose([clear for _, clear in pairs], settings.split, self.hazy.root)

@@ -13,8 +13,10 @@ from torch import Tensor
 from ..config import check_options, read_options
 from ..config.schema import DATASET_SETTINGS
 from ..data import PairedHazeDataset, SyntheticHazeDataset
+from ..data.likeness import Edges, Likeness, compare, different_scenes, look_swapped
 from ..data.pairing import trim_border
-from ..images import shrink, to_array, to_tensor
+from ..data.sources import FolderSource
+from ..images import SUFFIXES, list_photos, passed_over_note, shrink, to_array, to_tensor
 from ..utils.errors import CasdyfError
 from ..utils.files import write_atomically
 from ..utils.progress import track
@@ -35,6 +37,7 @@ class Findings:
     problems: list[str] = field(default_factory=list)
     thumbnails: dict[str, Tensor] = field(default_factory=dict)
     """Of the clear images, by path."""
+    pairs: list[Likeness] = field(default_factory=list)
 
 
 def audit_options(path: Path, overrides: list[str], out: Path | None) -> bool:
@@ -57,7 +60,9 @@ def audit_options(path: Path, overrides: list[str], out: Path | None) -> bool:
         sizes = ", ".join(f"{count} of {size}" for size, count in findings.sizes.most_common(4))
         others = f", and {len(findings.sizes) - 4} other sizes" * (len(findings.sizes) > 4)
         print(f"{key}: {len(dataset)} hazy images, {len(findings.thumbnails)} clear ones. Sizes: {sizes}{others}.")
-        problems += findings.problems
+        for note in _notes(dataset):
+            print(f"  {note}".encode(errors="replace").decode())
+        problems += _mismatches(findings.pairs, key) + findings.problems
         thumbnails[key] = findings.thumbnails
         write_atomically(out / f"{key}.png", _contact_sheet(dataset))
 
@@ -69,6 +74,36 @@ def audit_options(path: Path, overrides: list[str], out: Path | None) -> bool:
         print(f"Problem: {problem}".encode(errors="replace").decode())
     print(f"Problems: {len(problems)}. The full list and the contact sheets are in {out}.")
     return not problems
+
+
+def _notes(dataset: Dataset) -> list[str]:
+    """How the images were paired, and what goes unused. None of it is a problem."""
+    notes, sources = [], [dataset.clear]
+    if isinstance(dataset, PairedHazeDataset):
+        notes.append(dataset.rule)
+        sources.append(dataset.hazy)
+        if dataset.clear is not None and dataset.clear.root != dataset.hazy.root and dataset.settings.split == "all":
+            used = {clear for _, clear in dataset.pairs}
+            if unused := [name for name in dataset.clear.names if name not in used]:
+                notes.append(
+                    f"Clear images without a hazy one: {len(unused)}, such as {dataset.clear.path(unused[0])}."
+                )
+    for root in dict.fromkeys(source.root for source in sources if isinstance(source, FolderSource)):
+        pictures, others = list_photos(root)
+        unread = [name for name in pictures if Path(name).suffix.lower() not in SUFFIXES]
+        notes.append(passed_over_note([root / name for name in unread + others]))
+    return list(filter(None, notes))
+
+
+def _mismatches(pairs: list[Likeness], key: str) -> list[str]:
+    different = different_scenes(pairs)
+    problems = [
+        f"{pair.hazy_path} and {pair.clear_path} show different scenes, or don't line up." for pair in different
+    ]
+    if look_swapped(list(set(pairs).difference(different))):
+        swapped = "dataroot_lq and dataroot_gt look swapped: most hazy images have more contrast than their clear ones"
+        problems.insert(0, f"datasets.{key}: {swapped}.")
+    return problems
 
 
 def _read_all(dataset: Dataset, key: str) -> Findings:
@@ -85,6 +120,7 @@ def _read_all(dataset: Dataset, key: str) -> Findings:
             total.sizes.update(findings.sizes)
             total.problems += findings.problems
             total.thumbnails |= findings.thumbnails
+            total.pairs += findings.pairs
     return total
 
 
@@ -97,6 +133,7 @@ def _read_scene(dataset: Dataset, clear_name: str, indices: list[int]) -> Findin
             findings.thumbnails[clear_path] = thumbnail.flatten()
         except CasdyfError as error:
             findings.problems.append(str(error))
+    edges: dict[tuple[int, ...], Edges] = {}  # of the clear image, by the size that it is trimmed to
     for index in indices:
         try:
             if isinstance(dataset, SyntheticHazeDataset):
@@ -106,8 +143,15 @@ def _read_scene(dataset: Dataset, clear_name: str, indices: list[int]) -> Findin
             name = dataset.pairs[index][0]
             hazy, path = dataset.hazy.rgb(name), dataset.hazy.path(name)
             findings.sizes["{1}×{0}".format(*hazy.shape)] += 1
-            if clear is not None and np.array_equal(hazy, trim_border(clear, hazy, clear_path, path)):
+            if clear is None:
+                continue
+            trimmed = trim_border(clear, hazy, clear_path, path)
+            if hazy.shape not in edges:
+                edges[hazy.shape] = Edges.of(trimmed)
+            if np.array_equal(hazy, trimmed):
                 findings.problems.append(f"{path} is identical to its clear image, {clear_path}.")
+            elif likeness := compare(path, Edges.of(hazy), clear_path, edges[hazy.shape]):
+                findings.pairs.append(likeness)
         except CasdyfError as error:
             findings.problems.append(str(error))
     return findings

@@ -1,5 +1,6 @@
 """The benchmarks' layouts as people download them, from folders and from LMDB."""
 
+import json
 import mmap
 import os
 import pickle
@@ -257,6 +258,29 @@ def test_check_passes_clean_data_and_reports_every_kind_of_fault():
     assert casdyf(*arguments).exit_code == 1
     problems = Path("results/check_casdyf_its/problems.txt").read_text().splitlines()
     expected = ["1_1_0.9.png", "2_1_0.9.png is identical", "3_1_0.9.png is 9×9", "1500.jpg is also in the training"]
+    assert all(text in problem for text, problem in zip(expected, problems, strict=True))
+
+
+def test_check_reports_swapped_roots_and_other_scenes_and_says_what_it_left_out():
+    for number in range(1, 7):
+        save(f"hazy/{number}.png", hazed(scene(9 if number == 4 else number)))
+        save(f"clear/{number}.png", scene(number))
+    save("clear/7.png", scene(7)).rename("hazy/7.gif")
+    sets = {
+        key: {"type": "PairedHazeDataset", "dataroot_lq": hazy, "dataroot_gt": clear}
+        for key, (hazy, clear) in {"test": ("hazy", "clear"), "test_2": ("clear", "hazy")}.items()
+    }
+    Path("a.yml").write_text(json.dumps({"name": "a", "datasets": sets, "path": {"pretrain_network_g": "a.pth"}}))
+    result = casdyf("check", "-opt", "a.yml")
+    assert result.exit_code == 1
+    assert "Paired by the same name, such as 1.png with 1.png." in result.stdout
+    assert "not images that we read: hazy/7.gif." in result.stdout
+    expected = [
+        "hazy/4.png and clear/4.png show different",
+        "test_2: dataroot_lq and dataroot_gt look swapped",
+        "4.png",
+    ]
+    problems = Path("results/check_a/problems.txt").read_text().splitlines()
     assert all(text in problem for text, problem in zip(expected, problems, strict=True))
 
 

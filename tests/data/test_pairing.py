@@ -108,5 +108,6 @@ def test_templates_pair_other_names(hazy, clear, templates, roots):
 def test_a_template_skips_nothing_and_needs_its_braces():
     with pytest.raises(CasdyfError, match=r"2_b\.png has no partner"):
         on_disk(["hazy/1_a.png", "hazy/2_b.png", "clear/1.png", "clear/2.png"], filename_tmpl="{}_a")
+    assert len(on_disk([], filename_tmpl="{}")) == 2  # BasicSR's default leaves the rule to us
     with pytest.raises(CasdyfError, match=r"filename_tmpl: '\*_a' must be"):
         on_disk([], filename_tmpl="*_a")
