@@ -4,6 +4,7 @@ import re
 import struct
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
@@ -14,8 +15,8 @@ EXIF_PREFIX = b"Exif\0\0"
 UNREADABLE_EXIF = (struct.error, SyntaxError, TypeError, ValueError, AttributeError)
 _ORIENTATION = ExifTags.Base.Orientation
 _XMP_ORIENTATION = re.compile(rb"""(tiff:Orientation(?:\s*=\s*["']|>\s*))[2-8]""")
-# For each orientation: whether to transpose, then which axes to flip.
-_UPRIGHT = {2: (0, (1,)), 3: (0, (0, 1)), 4: (0, (0,)), 5: (1, ()), 6: (1, (1,)), 7: (1, (0, 1)), 8: (1, (0,))}
+# For each orientation: whether to transpose, then OpenCV's flip (0 reverses the rows, 1 the columns, -1 both).
+_UPRIGHT = {2: (False, 1), 3: (False, -1), 4: (False, 0), 5: (True, None), 6: (True, 1), 7: (True, -1), 8: (True, 0)}
 # In a TIFF these describe the stored pixels, not the photograph. The last hold XMP, a profile and Photoshop's layers.
 _LAYOUT_TAGS = {*range(254, 269), 273, 274, *range(277, 282), 284, 292, 293, 297, 317, *range(320, 348)}
 _LAYOUT_TAGS |= {*range(512, 533), 700, 34675, 37724}
@@ -26,8 +27,9 @@ _MAX_DPI, _JPEG_EXIF_BYTES = 65535, 65527  # JPEG's limits
 def turn_upright(pixels: np.ndarray, orientation: int | None) -> np.ndarray:
     if orientation not in _UPRIGHT:
         return pixels
-    transpose, flips = _UPRIGHT[orientation]
-    return np.ascontiguousarray(np.flip(pixels.swapaxes(0, 1) if transpose else pixels, flips))
+    transpose, flip = _UPRIGHT[orientation]
+    pixels = cv2.transpose(pixels) if transpose else pixels
+    return pixels if flip is None else cv2.flip(pixels, flip)
 
 
 def read_metadata(image: Image.Image, png_text: tuple[Chunk, ...]) -> tuple[int | None, Metadata]:

@@ -1,5 +1,6 @@
 """What a run minimises: the sum of its loss terms."""
 
+import warnings
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -37,7 +38,8 @@ class Objective(nn.Module):
 
 def build_objective(sections: Mapping[str, Mapping[str, Any]]) -> Objective:
     """`sections` are those of `train` whose key ends in `_opt`. Building them leaves the seed's stream as it was."""
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*deprecated", module="torchvision")  # how BasicSR asks for VGG
         return Objective(*(_build_term(key, section) for key, section in sections.items()))
 
 
