@@ -1,14 +1,18 @@
-"""Count what one forward and backward pass at batch 8 and 256×256 asks of a GPU. It needs none: nothing is computed.
+"""Count what one forward and backward pass asks of a GPU. It needs none: nothing is computed.
 
-python scripts/count_step.py
+python scripts/count_step.py [ROW ...]
 """
 
+import sys
+import weakref
+from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -17,47 +21,88 @@ from triton.runtime.jit import KernelInterface
 from casdyf_basicsr import ops
 from casdyf_basicsr.archs import CasDyFNet
 from casdyf_basicsr.archs.casdyf.plain import PlainCasDyFNet
-from casdyf_basicsr.losses import MultiScaleFrequencyLoss
+from casdyf_basicsr.losses import MultiScaleFrequencyLoss, Objective
+from casdyf_basicsr.models.settings import TrainSettings
+from casdyf_basicsr.models.train_step import TrainStep
+from casdyf_basicsr.ops.backend import Form
+
+
+@dataclass
+class Row:
+    shape: tuple[int, int, int, int] = (8, 3, 256, 256)
+    form: Form = "gpu"
+    recompute: bool = False
+    baseline: bool = False
+
+
+ROWS = {
+    "baseline": Row(baseline=True),
+    "ours": Row(),
+    "batch-2": Row((2, 3, 256, 256)),
+    "recompute": Row(recompute=True),
+    "dense-haze": Row((2, 3, 600, 800)),
+    "dense-haze-recompute": Row((2, 3, 600, 800), recompute=True),
+    "kernels": Row(form="triton"),
+}
 
 
 class Traffic(TorchDispatchMode):
     """Each operation counts its inputs and outputs once. Views and bare allocations are free."""
 
-    operations = moved = 0
+    def __init__(self) -> None:
+        super().__init__()
+        self.operations = Counter[str]()
+        self.moved = self.peak = self._live_bytes = 0
+        self._live: set[int] = set()
 
-    def add(self, values: Iterable[Any]) -> None:
+    def add(self, name: str, values: Iterable[Any]) -> None:
         tensors = [value for value in values if isinstance(value, Tensor)]
-        self.operations += 1
+        self.operations[name] += 1
         self.moved += sum(min(tensor.nbytes, tensor.untyped_storage().nbytes()) for tensor in tensors)
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = operation(*args, **(kwargs or {}))
-        free = operation.is_view or any(word in operation.name() for word in ("empty", "prim::", "unsafe_view"))
-        if not free:
-            self.add(tree_leaves((args, result)))
+        if not (operation.is_view or any(word in operation.name() for word in ("empty", "prim::", "unsafe_view"))):
+            self.add(operation.name(), tree_leaves((args, result)))
+        for storage in (value.untyped_storage() for value in tree_leaves(result) if isinstance(value, Tensor)):
+            if id(storage) not in self._live:
+                self._live.add(id(storage))
+                self._live_bytes += storage.nbytes()
+                weakref.finalize(storage, self._freed, id(storage), storage.nbytes())
+        self.peak = max(self.peak, self._live_bytes)
         return result
 
+    def _freed(self, key: int, size: int) -> None:
+        self._live.discard(key)
+        self._live_bytes -= size
 
-def count(network: nn.Module, half: bool, kernels: bool) -> str:
+
+def count(row: Row) -> tuple[Traffic, int]:
+    """The traffic, and the bytes that the forward pass keeps for the backward pass."""
+    network = PlainCasDyFNet(CasDyFNet()) if row.baseline else CasDyFNet()
+    settings = TrainSettings(total_iter=2, precision="fp32" if row.baseline else "fp16", recompute=row.recompute)
+    step = TrainStep(network, None, Objective(MultiScaleFrequencyLoss()), settings)
+    step.feed(*torch.rand(2, 2, 3, 8, 8))
+    step.find_gradient()  # the first step learns which weights to cast together
     traffic, kept = Traffic(), {}
 
     def keep(tensor: Tensor) -> Tensor:
-        kept[id(tensor.untyped_storage())] = tensor.untyped_storage()
+        kept[id(tensor.untyped_storage())] = tensor.untyped_storage().nbytes()
         return tensor
 
-    launch = patch.object(KernelInterface, "__getitem__", lambda *_: lambda *args, **_: traffic.add(args))
-    with FakeTensorMode(allow_non_fake_inputs=True), ops.using("triton" if kernels else "gpu"), launch:
-        hazy, clear = torch.rand(2, 8, 3, 256, 256).unbind()
+    launch = patch.object(KernelInterface, "__getitem__", lambda *_: lambda *args, **_: traffic.add("kernel", args))
+    with FakeTensorMode(allow_non_fake_inputs=True), ops.using(row.form), launch:
+        step.feed(torch.rand(row.shape), torch.rand(row.shape))
         with traffic, torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-            with torch.autocast("cpu", torch.float16, enabled=half):
-                outputs = network(hazy)
-            torch.autograd.grad(MultiScaleFrequencyLoss()(outputs, clear), list(network.parameters()))
-    kept_bytes = sum(storage.nbytes() for storage in kept.values())
-    return f"{traffic.operations:,} operations, {traffic.moved / 1e9:.0f} GB moved, {kept_bytes / 2**30:.1f} GiB kept"
+            step.find_gradient()
+    return traffic, sum(kept.values())
 
 
 if __name__ == "__main__":
-    print("baseline, float32:", count(PlainCasDyFNet(CasDyFNet()), half=False, kernels=False))
-    print("ours, float32:    ", count(CasDyFNet(), half=False, kernels=False))
-    print("ours, float16:    ", count(CasDyFNet(), half=True, kernels=False))
-    print("fast GPU path:    ", count(CasDyFNet(), half=True, kernels=True))
+    for name in sys.argv[1:] or ROWS:
+        traffic, kept = count(ROWS[name])
+        print(
+            f"{name}: {traffic.operations.total():,} operations, {traffic.moved / 1e9:.0f} GB moved, "
+            f"{kept / 2**30:.1f} GiB kept, {traffic.peak / 2**30:.1f} GiB at the peak",
+            flush=True,
+        )

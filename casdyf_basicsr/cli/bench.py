@@ -17,14 +17,15 @@ def bench(
     json_file: Annotated[Path | None, typer.Option("--json", help="Also write the figures here.")] = None,
     repeats: Annotated[int | None, typer.Option(min=1, help="Timed calls. [default: 20 on a GPU, else 3]")] = None,
     width: Annotated[int, typer.Option(min=8, help="The network's width.")] = 32,
+    only: Annotated[list[str] | None, typer.Option(help="Time this path alone, such as ours. Repeatable.")] = None,
     device: Device = "auto",
 ) -> None:
-    """Time the authors' form of the network and ours, in turn."""
+    """Time the authors' form of the network, ours, and yardsticks, in turn."""
     from ..utils.devices import pick_device
     from ..utils.tables import write_text
     from ..workflows.bench import run
 
-    results = run.benchmark(cases or [], pick_device(device), width, repeats)
+    results = run.benchmark(cases or [], pick_device(device), width, repeats, only or [])
     print(results["hardware"])
     print_table(run.HEADER, run.table(results))
     if json_file is not None:

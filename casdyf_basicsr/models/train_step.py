@@ -74,10 +74,11 @@ class TrainStep:
         return {name: value.item() for name, value in log.items()}
 
     def _plan(self) -> None:
-        self._run_gradient = ops.Replayed(self._gradient) if self.graphed else self._gradient
+        self._run_gradient = ops.Replayed(self.find_gradient) if self.graphed else self.find_gradient
         self._run_update = ops.Replayed(self.update.apply) if self.graphed else self.update.apply
 
-    def _gradient(self) -> None:
+    def find_gradient(self) -> None:
+        """Fill `update.message` from the batch that was fed."""
         update, parts = self.update, self.settings.micro_batches
         update.before_forward()
         update.message.zero_()

@@ -1,7 +1,7 @@
 """A size-keeping convolution, together with the element-wise steps around it."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -64,7 +64,22 @@ def conv(
 def activate(x: Tensor, kind: Activation | None) -> Tensor:
     if kind == "gelu":  # a CPU has a quicker GELU for contiguous tensors
         return map_of(F.gelu(pixels_of(x))) if form_for(x) == "cpu" else F.gelu(x)
-    return x if kind is None else F.leaky_relu(x)
+    if kind == "lrelu":
+        return F.leaky_relu(x) if form_for(x) == "plain" else _LeakyReLU.apply(x)
+    return x
+
+
+class _LeakyReLU(torch.autograd.Function):
+    """Keeps its output for the backward pass, which the next layer keeps anyway, and not its input."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.save_for_backward(out := F.leaky_relu(x))
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return torch.ops.aten.leaky_relu_backward(grad, *ctx.saved_tensors, 0.01, True)
 
 
 def prelu(x: Tensor, slopes: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ def filter_reflect(x: Tensor, kernels: Tensor, bias: Tensor | None = None) -> Te
         from .kernels.filtering import Filter
 
         return Filter.apply(x, kernels.expand(batch, -1, -1), bias)
+    bias = None if bias is None else bias.to(x.dtype)
     shared = isinstance(kernels.shape[0], int) and kernels.shape[0] == 1  # while exporting, it may be a symbol
     if form == "plain" and not shared:
         out = _tap_by_tap(x, kernels)
@@ -26,7 +27,7 @@ def filter_reflect(x: Tensor, kernels: Tensor, bias: Tensor | None = None) -> Te
         if shared:
             return F.conv2d(pad(x), weight, bias, groups=x.shape[1])
         out = _unfold_batch(F.conv2d(pad(_fold_batch(x)), weight, groups=len(weight)), batch)
-    return out if bias is None else out + bias.to(out.dtype)[:, None, None]
+    return out if bias is None else out + bias[:, None, None]
 
 
 def split_bands(x: Tensor, kernels: Tensor, low_norm: nn.Module, high_norm: nn.Module) -> tuple[Tensor, Tensor]:

@@ -24,7 +24,7 @@ def _mean(x: Tensor) -> Tensor:
 
 
 def _wide(x: Tensor) -> torch.dtype:
-    return torch.promote_types(x.dtype, torch.float32)
+    return x.dtype if x.dtype == torch.float64 else torch.float32
 
 
 class _Mean(torch.autograd.Function):

@@ -1,7 +1,7 @@
 """Where arithmetic must not be rounded, and one cast for all the weights where it may be."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -48,7 +48,7 @@ def full_float32() -> Iterator[None]:
 def unrounded(x: Tensor) -> Iterator[None]:
     """No 16 bits and no TF32 in steps on `x`, for the small parts whose rounding a normalisation would magnify."""
     kind = device_for(x).type
-    with torch.autocast(kind, enabled=False):
+    with torch.autocast(kind, enabled=False) if kind != "meta" else nullcontext():
         if kind == "cuda" and not torch.compiler.is_compiling():
             with _without_tf32():
                 yield
@@ -67,7 +67,7 @@ class SharedCast:
     def __init__(self) -> None:
         self._weights: dict[int, Tensor] = {}
         self._cast: dict[int, Tensor] = {}
-        self._order = torch.empty(0)
+        self._order = torch.empty(0)  # of the values, so that the cast weights are channels-last as cuDNN wants them
 
     @contextmanager
     def to(self, dtype: torch.dtype) -> Iterator[None]:
@@ -78,18 +78,23 @@ class SharedCast:
             yield
         finally:
             SharedCast.current, self._cast = None, {}
+            self._find_order()
 
     def get(self, weight: Tensor) -> Tensor:
         if isinstance(weight, nn.Parameter):
             self._weights[id(weight)] = weight
         return self._cast.get(id(weight), weight)
 
+    def _find_order(self) -> None:
+        weights = list(self._weights.values())
+        sizes = [weight.numel() for weight in weights]
+        if sum(sizes) != len(self._order):
+            places = zip(torch.arange(sum(sizes), device=weights[0].device).split(sizes), weights, strict=True)
+            self._order = torch.cat([_channels_last(at.view(weight.shape)).flatten() for at, weight in places])
+
     def _cast_all(self, dtype: torch.dtype) -> dict[int, Tensor]:
         weights = self._weights.values()
         flat, sizes = torch.cat([weight.flatten() for weight in weights]), [weight.numel() for weight in weights]
-        if len(self._order) != len(flat):  # cuDNN would otherwise turn each weight channels-last, every time
-            places = zip(torch.arange(len(flat), device=flat.device).split(sizes), weights, strict=True)
-            self._order = torch.cat([_channels_last(at.view(weight.shape)).flatten() for at, weight in places])
         pieces = zip(self._weights.items(), flat.index_select(0, self._order).to(dtype).split(sizes), strict=True)
         return {key: _channels_first(piece.view(_channels_last(weight).shape)) for (key, weight), piece in pieces}
 

@@ -1,16 +1,20 @@
 """The step against a textbook one, and its guards. With a GPU, they also run in float16 inside CUDA graphs."""
 
 import copy
+from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import torch
 from support import gpu
 from torch import nn
 
+from casdyf_basicsr import ops
 from casdyf_basicsr.archs import CasDyFNet
 from casdyf_basicsr.losses import MultiScaleFrequencyLoss, Objective
 from casdyf_basicsr.models.settings import TrainSettings
 from casdyf_basicsr.models.train_step import TrainStep
+from casdyf_basicsr.utils.errors import CasdyfError
 
 devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=gpu)])
 
@@ -80,7 +84,7 @@ def test_a_nan_batch_reaches_nothing(device, spoilt):
     assert step.update.skipped.item() == moments["skipped"] + 1
     assert step.update.loss_scale.item() == moments["loss_scale"]
 
-    for _ in range(12):  # float16 may have to halve its scale first
+    for _ in range(12 if device == "cuda" else 1):  # float16 may have to halve its scale first
         take(step)
     assert step.update.skipped_in_a_row.item() == 0
     assert all(x.isfinite().all() for x in snapshot(network, ema))
@@ -125,3 +129,55 @@ def test_casdyf_net_in_a_graph_follows_the_rate_and_updates_its_statistics():
         assert same(list(network.parameters()), weights) == (rate == 0)
         changed = [not torch.equal(a, b) for a, b in zip(network.buffers(), buffers, strict=True)]
         assert changed == ["picks" not in name for name, _ in network.named_buffers()]
+
+
+def residual_blocks_with_dropout():
+    blocks = [nn.Sequential(nn.Conv2d(3, 3, 3, padding=1), nn.BatchNorm2d(3), nn.Dropout(0.3)) for _ in range(6)]
+    return nn.Sequential(*blocks)
+
+
+@pytest.mark.parametrize("build", [partial(CasDyFNet, width=8, num_rmb=1), residual_blocks_with_dropout])
+def test_recomputing_gives_the_same_gradient_and_statistics_and_keeps_less(build):
+    network, ends, kept = build(), [], []
+    for recompute in (False, True):
+        step, _ = make_step(own := copy.deepcopy(network), micro_batches=2, recompute=recompute)
+        torch.manual_seed(1)
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x, sizes=sizes: sizes.append(x.nbytes) or x, lambda x: x):
+            take(step)
+        ends.append([step.update.message, *snapshot(own)])
+        kept.append(sum(sizes))
+        assert not any("forward" in vars(module) for module in own.modules())
+    assert same(*ends)
+    assert kept[1] < kept[0] / 2
+
+
+def test_running_out_of_memory_names_recompute(monkeypatch):
+    step, _ = make_step(small_network())
+    monkeypatch.setattr(step.objective, "forward", Mock(side_effect=torch.OutOfMemoryError))
+    with pytest.raises(CasdyfError, match=r"train\.recompute"):
+        take(step)
+
+
+def test_one_cast_for_all_weights_gives_autocasts_gradient():
+    step, _ = make_step(CasDyFNet(width=8, num_rmb=1), precision="bf16")
+    step.feed(*torch.rand(2, 2, 3, 8, 8))
+    step.find_gradient()
+    one_by_one = step.update.gradient.clone()
+    step.find_gradient()
+    assert (step.update.gradient - one_by_one).norm() < 1e-2 * one_by_one.norm()
+
+
+@devices
+@pytest.mark.slow
+def test_a_compiled_network_takes_the_same_step_and_keeps_its_names(device):
+    network, ends = nn.Sequential(small_network()), []
+    for compiled in (False, True):
+        step, _ = make_step(own := copy.deepcopy(network), device, compile=compiled, precision="fp32")
+        torch.manual_seed(1)
+        with ops.full_float32():
+            take(step)
+        ends.append((step.update.message, list(own.state_dict())))
+    torch.testing.assert_close(ends[0][0], ends[1][0], atol=1e-4, rtol=1e-3)
+    assert ends[0][1] == ends[1][1]
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > 0

@@ -87,7 +87,7 @@ class Up(nn.Module):
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
         def join(x: Tensor, skip: Tensor) -> Tensor:
-            return F.leaky_relu(call(self.join, [F.leaky_relu_(self.conv(x)), skip]))
+            return ops.activate(call(self.join, [F.leaky_relu_(self.conv(x)), skip]), "lrelu")
 
         return ops.local(join, x, skip, reach=ops.reach(self.join) + self.conv.kernel_size[0] // 2, into=skip)
 
@@ -170,7 +170,9 @@ class CasDyFNet(Network):
     def compute(self, hazy: Tensor) -> list[Tensor]:
         images = [hazy[:, :, ::step, ::step].contiguous(memory_format=torch.channels_last) for step in (1, 2, 4)]
 
-        x = ops.local(lambda image: F.leaky_relu(call(self.stem, image)), images[0], reach=ops.reach(self.stem))
+        x = ops.local(
+            lambda image: ops.activate(call(self.stem, image), "lrelu"), images[0], reach=ops.reach(self.stem)
+        )
         skips = []
         for level, encoder in enumerate(self.encoders):
             if level > 0:

@@ -4,12 +4,16 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 from torch import Tensor
 
 from ... import ops
-from ...archs import CasDyFNet
+from ...archs import NETWORKS, CasDyFNet
 from ...archs.casdyf.plain import PlainCasDyFNet
 from ...config import SHIPPED, check_options, read_options
 from ...inference import Restorer
@@ -17,9 +21,10 @@ from ...losses import MultiScaleFrequencyLoss
 from ...models import DehazeModel
 from ...utils.allocator import reuse_freed_memory
 from ...utils.errors import CasdyfError
-from ..costs import Timing, time_calls
+from ..costs import Timing, count_macs, time_calls
 
-BASELINE, AUTOCAST, OURS, FAST_GPU = "baseline", "baseline + autocast", "ours", "ours + fast GPU path"
+Call = Callable[[], object]
+_MATRIX_SIDE = 2048
 
 
 @dataclass(frozen=True)
@@ -39,49 +44,33 @@ class Case:
         return cls(text.startswith("train"), (batch, 3, height, width))
 
 
-def time_cases(
-    contender: str, cases: list[Case], device: torch.device, width: int, repeats: int
-) -> list[Timing | None]:
-    """None stands for "out of memory"."""
-    if device.type == "cuda":
-        torch.cuda.set_device(device.index or 0)
-    os.environ[ops.FAST_GPU_VARIABLE] = str(int(contender == FAST_GPU))
-    contender = OURS if contender == FAST_GPU else contender
-    timings: list[Timing | None] = []
-    for case in cases:
-        # BasicSR and the authors both tune cuDNN for training. `casdyf dehaze` doesn't, since sizes vary.
-        torch.backends.cudnn.benchmark = case.training or contender != OURS
-        torch.manual_seed(0)
-        if contender == OURS and device.type == "cpu":
-            reuse_freed_memory(case.training)
-        try:
-            timings.append(time_calls(_call(contender, case, device, width), device, repeats))
-        except (torch.OutOfMemoryError, CasdyfError):
-            timings.append(None)
-    return timings
+@dataclass(frozen=True)
+class Trial:
+    case: Case
+    device: torch.device
+    width: int
+
+    def images(self) -> tuple[Tensor, Tensor]:
+        """Hazy and clear, in main memory as a loader gives them."""
+        hazy, clear = (torch.rand(self.case.shape, pin_memory=self.device.type == "cuda") for _ in range(2))
+        return hazy.lerp_(clear, 0.5), clear
 
 
-def _call(contender: str, case: Case, device: torch.device, width: int) -> Callable[[], object]:
-    clear = torch.rand(case.shape, pin_memory=device.type == "cuda")
-    hazy = torch.rand(case.shape, pin_memory=device.type == "cuda").lerp_(clear, 0.5)
-    if contender == OURS and case.training:
-        return _our_step(hazy, clear, device, width)
-    network = CasDyFNet(width=width).train(case.training)
-    if contender == OURS:
-        restorer = Restorer(network.to(device))
-        return lambda: restorer(hazy.to(device))
-    plain = PlainCasDyFNet(network).to(device)
-    if case.training:
-        return baseline_step(plain, hazy, clear, contender == AUTOCAST)
+def _baseline(trial: Trial, autocast: bool = False) -> Call:
+    torch.backends.cudnn.benchmark = True  # as the authors' scripts do
+    network = PlainCasDyFNet(CasDyFNet(width=trial.width)).train(trial.case.training).to(trial.device)
+    hazy, clear = trial.images()
+    if trial.case.training:
+        return _baseline_step(network, hazy, clear, autocast)
 
     def infer() -> None:
-        with torch.no_grad(), torch.autocast(device.type, torch.float16, enabled=contender == AUTOCAST):
-            plain(hazy.to(device)).clamp(0, 1)
+        with torch.no_grad(), torch.autocast(trial.device.type, torch.float16, enabled=autocast):
+            network(hazy.to(trial.device)).clamp(0, 1)
 
     return infer
 
 
-def baseline_step(network: torch.nn.Module, hazy: Tensor, clear: Tensor, autocast: bool) -> Callable[[], object]:
+def _baseline_step(network: torch.nn.Module, hazy: Tensor, clear: Tensor, autocast: bool) -> Call:
     device = next(network.parameters()).device
     optimizer, loss_of = torch.optim.Adam(network.parameters(), 4e-4), MultiScaleFrequencyLoss()
     # A scale that no step overflows, since GradScaler would skip Adam's work.
@@ -102,9 +91,20 @@ def baseline_step(network: torch.nn.Module, hazy: Tensor, clear: Tensor, autocas
     return step
 
 
-def _our_step(hazy: Tensor, clear: Tensor, device: torch.device, width: int) -> Callable[[], object]:
-    options = check_options(read_options(SHIPPED / "train_casdyf_its.yml", [f"network_g:width={width}"]), True)
-    model = DehazeModel(options | {"num_gpu": int(device.type == "cuda"), "is_train": True})
+def _ours(trial: Trial, fast: bool | None = None, recompute: bool = False) -> Call:
+    """`fast` turns the kernels and graphs on or off. Without it they are as users get them."""
+    if fast is not None:
+        os.environ[ops.FAST_GPU_VARIABLE] = str(int(fast))
+    torch.backends.cudnn.benchmark = trial.case.training  # BasicSR tunes; `dehaze` doesn't, since sizes vary
+    if not trial.case.training:
+        return _restoring(CasDyFNet(width=trial.width), trial)
+
+    if trial.device.type == "cpu":
+        reuse_freed_memory(training=True)
+    overrides = [f"network_g:width={trial.width}", f"train:recompute={recompute}"]
+    options = check_options(read_options(SHIPPED / "train_casdyf_its.yml", overrides), True)
+    model = DehazeModel(options | {"num_gpu": int(trial.device.type == "cuda"), "is_train": True})
+    hazy, clear = trial.images()
 
     def step() -> None:
         number = model.steps_done + 1
@@ -113,3 +113,79 @@ def _our_step(hazy: Tensor, clear: Tensor, device: torch.device, width: int) -> 
         model.optimize_parameters(number)
 
     return step
+
+
+def _restoring(network: torch.nn.Module, trial: Trial) -> Call:
+    restorer, hazy = Restorer(network.eval().to(trial.device)), trial.images()[0]
+    return lambda: restorer(hazy.to(trial.device))
+
+
+def _onnxruntime(trial: Trial) -> Call:
+    import onnxruntime
+
+    from ...weights.onnx import write_onnx
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "network.onnx")
+        write_onnx(CasDyFNet(width=trial.width).eval(), path, size=trial.case.shape[2:])
+        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    hazy = trial.images()[0].numpy()
+    return lambda: session.run(None, {"hazy": hazy})
+
+
+def _matrix_product(trial: Trial) -> Call:
+    """As many multiply-accumulates as the network needs for the image, as square float32 products."""
+    per_pixel = count_macs(CasDyFNet(width=trial.width).eval())["Global"] / 256**2
+    rows = round(per_pixel * trial.case.shape[2] * trial.case.shape[3] / _MATRIX_SIDE**2)
+    left, right, out = torch.rand(3, _MATRIX_SIDE, _MATRIX_SIDE, device=trial.device)
+    heights = [min(rows - start, _MATRIX_SIDE) for start in range(0, rows, _MATRIX_SIDE)]
+    return lambda: [torch.mm(left[:height], right, out=out[:height]) for height in heights]
+
+
+@dataclass(frozen=True)
+class Contender:
+    prepare: Callable[[Trial], Call]
+    enters: Callable[[Case, torch.device], bool] = lambda case, device: True
+
+
+def _on_a_gpu(case: Case, device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def _cpu_inference(case: Case, device: torch.device) -> bool:
+    return device.type == "cpu" and not case.training
+
+
+BASELINE = "baseline"
+CONTENDERS = {
+    BASELINE: Contender(_baseline),
+    "baseline + autocast": Contender(partial(_baseline, autocast=True), _on_a_gpu),
+    "ours": Contender(_ours),
+    "ours + fast GPU path": Contender(partial(_ours, fast=True), _on_a_gpu),
+    "ours + recompute": Contender(partial(_ours, recompute=True), lambda case, device: case.training),
+    "onnxruntime": Contender(
+        _onnxruntime, lambda case, device: _cpu_inference(case, device) and find_spec("onnxscript") is not None
+    ),
+    "ConvIR-B": Contender(lambda trial: _restoring(NETWORKS["ConvIR"](), trial), lambda case, _: not case.training),
+    "matrix product": Contender(_matrix_product, _cpu_inference),
+}
+
+
+def time_cases(
+    contender: str, cases: list[Case], device: torch.device, width: int, repeats: int
+) -> list[Timing | None]:
+    """None stands for "out of memory"."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device.index or 0)
+    timings: list[Timing | None] = []
+    for case in cases:
+        torch.manual_seed(0)
+        call = CONTENDERS[contender].prepare(Trial(case, device, width))
+        try:
+            timings.append(time_calls(call, device, repeats))
+        except (torch.OutOfMemoryError, CasdyfError):
+            timings.append(None)
+        del call
+    return timings

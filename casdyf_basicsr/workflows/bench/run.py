@@ -5,9 +5,11 @@ from typing import Any
 
 import torch
 
+from ...utils.checked import unknown
+from ...utils.errors import CasdyfError
 from ...utils.progress import track
 from ..costs import hardware, in_own_process
-from .cases import AUTOCAST, BASELINE, FAST_GPU, OURS, Case, time_cases
+from .cases import BASELINE, CONTENDERS, Case, time_cases
 from .loader import time_loader
 
 _GPU_CASES = ["train:8x256x256", "train:2x600x800", "infer:460x620", "infer:1080x1920", "infer:1200x1600", "loader"]
@@ -15,15 +17,24 @@ _CPU_CASES = ["train:2x256x256", "infer:460x620", "loader"]  # the baseline need
 HEADER = ["Case", "Path", "Median ms", "Speed-up", "Peak GiB", "First calls s"]
 
 
-def benchmark(names: list[str], device: torch.device, width: int, repeats: int | None) -> dict[str, Any]:
+def benchmark(
+    names: list[str], device: torch.device, width: int, repeats: int | None, only: list[str]
+) -> dict[str, Any]:
+    for contender in set(only) - CONTENDERS.keys():
+        raise CasdyfError(f"--only: {unknown('path', contender, CONTENDERS)}")
     on_gpu = device.type == "cuda"
     names, repeats = names or (_GPU_CASES if on_gpu else _CPU_CASES), repeats or (20 if on_gpu else 3)
     cases = {name: Case.parse(name) for name in names if name != "loader"}
-    contenders = [BASELINE, AUTOCAST, OURS, FAST_GPU] if on_gpu else [BASELINE, OURS]
     # A process's own peak can't be reset, so on the CPU each case has a process.
-    groups = [list(cases)] if on_gpu and cases else [[name] for name in cases]
+    groups = [list(cases)] if on_gpu else [[name] for name in cases]
+    turns = [
+        (entered, contender)
+        for group in groups
+        for contender in only or CONTENDERS
+        if (entered := [name for name in group if CONTENDERS[contender].enters(cases[name], device)])
+    ]
     timings: dict[str, dict[str, Any]] = {name: {} for name in cases}
-    for group, contender in track([(group, contender) for group in groups for contender in contenders], "Timing"):
+    for group, contender in track(turns, "Timing"):
         measured = in_own_process(time_cases, contender, [cases[name] for name in group], device, width, repeats)
         for name, timing in zip(group, measured, strict=True):
             timings[name][contender] = timing and asdict(timing)
@@ -38,7 +49,8 @@ def table(results: dict[str, Any]) -> list[list[str]]:
             if timing is None:
                 rows.append([name, contender, "out of memory", "", "", ""])
                 continue
-            ratio = f"{timings[BASELINE]['milliseconds'] / timing['milliseconds']:.2f}×" if timings[BASELINE] else ""
+            baseline = timings.get(BASELINE)
+            ratio = f"{baseline['milliseconds'] / timing['milliseconds']:.2f}×" if baseline else ""
             figures = f"{timing['peak_gib']:.2f}", f"{timing['first_calls_seconds']:.1f}"
             rows.append([name, contender, f"{timing['milliseconds']:.1f}", ratio, *figures])
     return rows + [["loader", path, f"{ms:.1f}", "", "", ""] for path, ms in results["loader_ms"].items()]
