@@ -74,36 +74,4 @@ class HazeSettings(LoaderSettings):
         return self
 
 
-class PairedSettings(HazeSettings):
-    dataroot_lq: Folder
-    """The hazy images. Sub-folders are searched too."""
-    dataroot_gt: Folder | None = None
-    """The clear images. A test set may have none, and is then scored by NIQE."""
-
-    @model_validator(mode="after")
-    def _training_needs_clear_images(self) -> Self:
-        if self.phase == "train" and self.dataroot_gt is None:
-            raise ValueError("training needs dataroot_gt")
-        return self
-
-
-class SyntheticSettings(HazeSettings):
-    dataroot_gt: Folder
-    """The clear photos."""
-    dataroot_depth: Folder | None = None
-    """Depth maps (grey images or `.npy`; larger is farther), named as the photos. Without it, depth is random."""
-    airlight: tuple[float, float] = (0.5, 1.0)
-    """The range of the grey airlight A. The default is Haze4K's."""
-    beta: tuple[float, float] = (0.5, 2.0)
-    """The range of the scattering coefficient, for depth in [0, 1]. The default is Haze4K's."""
-    hazes_per_image: PositiveInt = 1
-    """Hazy versions of each photo. Outside training they are the same in every run."""
-
-    @model_validator(mode="after")
-    def _ranges_are_physical(self) -> Self:
-        if not (0 <= self.airlight[0] <= self.airlight[1] <= 1 and 0 <= self.beta[0] <= self.beta[1]):
-            raise ValueError("airlight and beta are [least, most], from 0 up, and airlight is at most 1")
-        return self
-
-
 Item = dict[str, Any]

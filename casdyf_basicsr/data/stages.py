@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from .settings import HazeSettings
+
 
 class Stage(NamedTuple):
     first_step: int
@@ -19,3 +21,11 @@ def stages_of(section: Mapping[str, Any]) -> list[Stage]:
     batches = section.get("mini_batch_sizes") or [section["batch_size_per_gpu"]] * len(firsts)
     crops = [(height, width) for height, width in section.get("gt_sizes") or []] or [None] * len(firsts)
     return [Stage(*values) for values in zip(firsts, batches, crops, strict=True)]
+
+
+def set_crop(dataset: Any, crop: tuple[int, int]) -> None:
+    """For the items that follow. Our sets read their `settings` for each item, and BasicSR's their `opt`."""
+    if isinstance(settings := getattr(dataset, "settings", None), HazeSettings):
+        settings.gt_size = crop
+    elif hasattr(dataset, "opt"):
+        dataset.opt["gt_size"] = crop[0] if crop[0] == crop[1] else list(crop)

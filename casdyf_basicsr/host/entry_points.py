@@ -20,8 +20,8 @@ def run_pipeline(arguments: Sequence[str], is_train: bool) -> None:
 
 def _run(stock_pipeline: Callable[[str], None]) -> None:
     # Imported only now that this BasicSR is known to have what they need.
-    from ..runs import lock
     from .launch import note_failure
+    from .pipeline import finish
 
     try:
         stock_pipeline(str(Path.cwd()))
@@ -29,4 +29,4 @@ def _run(stock_pipeline: Callable[[str], None]) -> None:
         note_failure()
         raise
     finally:
-        lock.release()
+        finish()

@@ -3,7 +3,6 @@
 import argparse
 import copy
 import secrets
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +19,6 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--local_rank", "--local-rank", type=int, default=0)
     parser.add_argument("--force_yml", nargs="+", action="extend", default=[], help="Such as train:total_iter=1000.")
     return parser.parse_args()
-
-
-def uses_any(options: Any, names: Collection[str]) -> bool:
-    if not isinstance(options, dict):
-        return False
-    named = any(str(options.get(key)) in names for key in ("type", "model_type"))
-    return named or any(uses_any(value, names) for value in options.values())
 
 
 def runtime_options(options: dict[str, Any], args: argparse.Namespace, is_train: bool) -> dict[str, Any]:

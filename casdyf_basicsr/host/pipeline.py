@@ -3,160 +3,136 @@
 import argparse
 import copy
 import logging
-import shlex
-import sys
-from collections.abc import Collection
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import basicsr
-import yaml
-from basicsr.data import build_dataloader, build_dataset
-from basicsr.utils import check_resume, make_exp_dirs, set_random_seed
+from basicsr.data import build_dataloader
+from basicsr.utils import make_exp_dirs, set_random_seed
 
-from ..config import check_options, read_options
-from ..config.schema import DATASET_SETTINGS
-from ..data.stream import Batches, Share, TrainingStream
+from ..config.batches import batch_faults
+from ..data.stream import stream_from
+from ..losses import build_objective
 from ..models.dehaze_model import DehazeModel, starting_network
+from ..models.normalisation import adopt_normalisation
+from ..models.settings import TrainSettings
 from ..runs import lock
-from ..runs.files import RunFiles, read_state
+from ..runs.experiment import Experiment, places, save_options
+from ..runs.files import RunFiles, archive, on_first_rank
+from ..runs.image_sets import open_set
+from ..runs.resuming import Resumption
 from ..utils import ranks
 from ..utils.allocator import reuse_freed_memory
-from ..utils.errors import CasdyfError, report_without_traceback
+from ..utils.checked import check
+from ..utils.errors import CasdyfError, Faults
 from ..utils.registries import lookup
-from ..utils.tables import write_text
-from .parsing import parse_arguments, runtime_options, uses_any
-from .stock_models import with_repairs
+from ..weights import read_checkpoint
+from .logs import RunLog, progress_logger
+from .parsing import runtime_options
+from .stock_models import point_at_resumed_networks, with_repairs
 
 logger = logging.getLogger("basicsr")
 Options = dict[str, Any]
-
-
-def start(script: dict[str, Any], is_train: bool, our_names: Collection[str]) -> "Run | None":
-    """`script` is the namespace of the pipeline that is running. None means that the run is not ours."""
-    report_without_traceback()
-    args = parse_arguments()
-    options = read_options(Path(args.opt), args.force_yml)
-    if not uses_any(options, our_names):
-        return None
-    try:
-        options = check_options(options, is_train)
-    except CasdyfError as error:
-        raise CasdyfError(f"{args.opt}: {error}") from None
-    return Run(script, args, options, is_train)
+_held = ExitStack()
 
 
 class Run:
     def __init__(self, script: dict[str, Any], args: argparse.Namespace, options: Options, is_train: bool) -> None:
+        finish()
         self.script, self.args, self.options = script, args, options
         self.opt = runtime_options(options, args, is_train)
         self.uses_our_model = issubclass(lookup("MODEL", self.opt["model_type"], "model_type"), DehazeModel)
+        self.files = RunFiles(self.opt["path"]["log"])
+        self.log = RunLog(validates_several_sets=self.uses_our_model)
+        _held.callback(self.log.close)
+        self.datasets: dict[str, Any] = {}
         self.state: Options | None = None
-        self.skipped_checkpoints: list[str] = []
         self.val_loaders: list[Any] = []
         self.tb_logger: Any = None
         self._stock_init_tb_loggers = script.get("init_tb_loggers")
 
     def repairs(self) -> dict[str, Any]:
         """Each stands in for the script's function of that name."""
-        repairs = {
-            "load_resume_state": self.resume_from_where_we_save,
-            "make_exp_dirs": self.check_before_making_folders,
+        repairs = {"get_root_logger": self.log.open_file, "build_model": self.build_model}
+        if not self.opt["is_train"]:
+            return repairs | {"make_exp_dirs": self.check_before_testing, "build_dataset": self.opened_set}
+        return repairs | {
+            "load_resume_state": self.check_before_training,
+            "make_exp_dirs": self.make_folders,
             "copy_opt_file": self.save_resolved_options,
             "init_tb_loggers": self.keep_tensorboard,
             "create_train_val_dataloader": self.load_to_total_iter,
-            "build_model": self.build_model,
+            "MessageLogger": progress_logger,
         }
-        return {name: repair for name, repair in repairs.items() if name in self.script}
 
-    def resume_from_where_we_save(self, opt: Options) -> Options | None:
-        """BasicSR looks elsewhere than it saves, needs CUDA to load, and gives up on a cut-off file."""
+    def check_before_testing(self, opt: Options) -> None:
+        """BasicSR moves an earlier test of this name aside before it has looked at the data or the weights."""
+        self._open_inputs(opt)
+        self.make_folders(opt)
+        self.save_resolved_options(self.args.opt, str(self.files.root))
+
+    def check_before_training(self, opt: Options) -> Options | None:
+        """BasicSR looks for a state elsewhere than it saves, and resumes whatever it finds with any options."""
         opt["root_path"] = str(Path.cwd())
-        files, path = RunFiles(opt["path"]["experiments_root"]), None
-        if opt["auto_resume"] and ranks.rank() == 0:
-            path, self.skipped_checkpoints = files.newest_whole_state()
-        path = ranks.gather(path)[0] or opt["path"].get("resume_state")
-        if path is None:
-            return None
+        if on_first_rank(self.files.root.exists):  # a live run's files could change while we read them
+            lock.claim(self.files.root)
+        resumption = Resumption.find(self.files, opt["auto_resume"], opt["path"].get("resume_state"))
+        if resumption is not None:
+            self._point_at(resumption, opt)
+        self._open_inputs(opt, with_weights=resumption is None)
+        self.experiment = on_first_rank(lambda: Experiment.of(self._resolved(), opt["world_size"], self.datasets))
+        if resumption is not None:
+            on_first_rank(lambda: resumption.check(self.experiment, self.datasets))
+            self._try_weights(opt)
+            if on_first_rank(lambda: resumption.branches_off):
+                self.make_folders(opt)
+            resumption.state["best"] = on_first_rank(resumption.prepare_folder)
+        return self.state
 
-        self.state = state = read_state(Path(path))
-        if ("update" in state) != self.uses_our_model:
-            raise CasdyfError(
-                f"{path} is another model type's state. Start from its checkpoint, as pretrain_network_g."
-            )
-        if state["iter"] > opt["train"]["total_iter"]:
-            raise CasdyfError(
-                f"{path} is at step {state['iter']}, past train.total_iter. Raise that to extend the run."
-            )
-        if self.options["manual_seed"] is None:
-            opt["manual_seed"] = state.get("seed", opt["manual_seed"])
-        opt["path"] |= {"resume_state": str(path), "pretrain_network_g": None}
-        if not self.uses_our_model:
-            check_resume(opt, state["iter"])
-            opt["path"]["pretrain_network_g"] = str(state["checkpoint"])
-        lock.claim(files.root)
-        if ranks.rank() == 0:
-            for folder in (files.models, files.states):
-                folder.mkdir(parents=True, exist_ok=True)
-            files.remove_partial_files()
-        return state
-
-    def check_before_making_folders(self, opt: Options) -> None:
-        """BasicSR moves an earlier run of this name aside before it has looked at the data or the weights."""
-        for key, section in opt["datasets"].items():
-            if section["type"] in DATASET_SETTINGS:
-                try:
-                    lookup("DATASET", section["type"], key)(section | {"keep_decoded": False})
-                except CasdyfError as error:
-                    raise CasdyfError(f"{self.args.opt}: datasets.{key}: {error}") from None
-        if self.uses_our_model:
-            starting_network(opt)
-        root, weights = Path(opt["path"]["log"]), opt["path"].get("pretrain_network_g")
-        roots = [value for section in opt["datasets"].values() for key, value in section.items() if "dataroot" in key]
-        for needed in (weights, *roots):
-            if isinstance(needed, str) and Path(needed).resolve().is_relative_to(root.resolve()):
-                raise CasdyfError(f"{needed} lies in {root}, which a new run moves aside. Choose another name.")
+    def make_folders(self, opt: Options) -> None:
+        """BasicSR moves the earlier folder aside even if it holds what this run needs, or a run that is still going."""
+        root, paths = self.files.root, opt["path"]
+        needed = [value for key, value in paths.items() if key.startswith(("pretrain_network", "resume_state"))]
+        for path in (*needed, *(place for section in opt["datasets"].values() for place in places(section))):
+            if isinstance(path, str) and Path(path).exists() and Path(path).resolve().is_relative_to(root.resolve()):
+                raise CasdyfError(f"{path} lies in {root}, which a new run moves aside. Choose another name.")
         lock.claim(root)
-        make_exp_dirs(opt)
-        ranks.gather(None)
-        if not opt["is_train"]:
-            self.save_resolved_options(self.args.opt, str(root))
+        on_first_rank(lambda: archive(root))
+        if opt["is_train"]:
+            on_first_rank(lambda: archive(Path("tb_logger", opt["name"])))
+        on_first_rank(lambda: make_exp_dirs(opt))
 
     def save_resolved_options(self, opt_file: str, root: str) -> None:
         """BasicSR copies the file as typed, without its bases, the defaults or --force_yml."""
         if ranks.rank() == 0:
-            resolved = self.options | {"manual_seed": self.opt["manual_seed"]}
-            command = " ".join(f"{sys.argv[0]} {shlex.join(sys.argv[1:])}".splitlines())
-            text = yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
-            resumed = f"_from_{self.state['iter']}" if self.state else ""
-            write_text(Path(root, f"{Path(opt_file).stem}{resumed}.yml"), f"# {command}\n{text}")
+            step = self.state["iter"] if self.state else 0
+            save_options(self._resolved(), Path(root, f"{Path(opt_file).stem}{f'_from_{step}' if step else ''}.yml"))
+            if self.opt["is_train"]:
+                self.experiment.record(Path(root), step)
+
+    def opened_set(self, section: Options) -> Any:
+        """Each set was opened for the checks, and a large one takes a while."""
+        keys = [key for key in self.datasets if self.opt["datasets"][key] == section]
+        return self.datasets[keys[0]] if keys else open_set(section)
 
     def keep_tensorboard(self, opt: Options) -> Any:
         assert self._stock_init_tb_loggers is not None
         self.tb_logger = self._stock_init_tb_loggers(opt)
+        if self.tb_logger:
+            _held.callback(self.tb_logger.close)
         return self.tb_logger
 
     def load_to_total_iter(self, opt: Options, _: logging.Logger) -> tuple[Any, ...]:
         """BasicSR stops early, repeats crops, restarts its workers, and replays an epoch on resuming."""
         for key, section in opt["datasets"].items():
             if key != "train":
-                self.val_loaders.append(build_dataloader(build_dataset(section), section))
-                logger.info(f"Number of val images in {section['name']}: {len(self.val_loaders[-1].dataset)}")
-        section, total = opt["datasets"]["train"], int(opt["train"]["total_iter"])
-        dataset, share = build_dataset(section), Share(section["batch_size_per_gpu"], opt["rank"], opt["world_size"])
-        if len(dataset) == 0:
-            raise CasdyfError(f"{self.args.opt}: datasets.train holds no images.")
-        state = self.state or {"iter": 0}
-        stream = TrainingStream(
-            Batches(dataset, share, opt["manual_seed"]),
-            position=state.get("position", state["iter"] * share.step_samples),
-            steps=total - state["iter"],
-            workers=section["num_worker_per_gpu"],
-            laps_per_epoch=section["dataset_enlarge_ratio"],
-            pin=bool(opt["num_gpu"]),
-        )
+                self.val_loaders.append(build_dataloader(self.datasets[key], section))
+                logger.info(f"Number of val images in {section['name']}: {len(self.datasets[key])}")
+        state, total = self.state or {"iter": 0}, int(opt["train"]["total_iter"])
+        self.stream = stream = stream_from(self.datasets["train"], opt, state["iter"], state.get("position"))
+        _held.callback(stream.close)
         state["epoch"] = stream.first_epoch
-        logger.info(f"Training on {len(dataset)} images, {share.step_samples} a step, for {total} steps.")
         return stream, stream, self.val_loaders, stream.last_epoch, total
 
     def build_model(self, opt: Options) -> Any:
@@ -169,6 +145,8 @@ class Run:
             reuse_freed_memory(opt["is_train"])
         if opt["is_train"] and self.uses_our_model:
             model.stop.listen()
+            _held.callback(model.stop.stop_listening)
+            self.stream.interrupted = lambda: model.stop.reason is not None
             self.finish_interrupted_validation(model)
         return model
 
@@ -184,12 +162,61 @@ class Run:
 
         model.resume_training = resume_and_validate  # type: ignore[method-assign]
 
+    def _resolved(self) -> Options:
+        return self.options | {"manual_seed": self.opt["manual_seed"]}
+
+    def _point_at(self, resumption: Resumption, opt: Options) -> None:
+        """Make the model start from the state's checkpoint, with the run's seed."""
+        self.state = state = resumption.state
+        if ("update" in state) != self.uses_our_model:
+            raise CasdyfError(
+                f"{resumption.path} is another model type's state. Start from its checkpoint, as pretrain_network_g."
+            )
+        if self.options["manual_seed"] is None and (seed := on_first_rank(resumption.seed)) is not None:
+            opt["manual_seed"] = seed
+        opt["path"]["resume_state"] = str(resumption.path)
+        if self.uses_our_model:
+            opt["path"] |= {"pretrain_network_g": str(state["checkpoint"]), "param_key_g": "params"}
+        else:
+            point_at_resumed_networks(opt, state)
+
+    def _open_inputs(self, opt: Options, with_weights: bool = True) -> None:
+        """Meet what faults the data, the weights and the losses have, before any file is touched."""
+        faults = Faults()
+        set_random_seed(opt["manual_seed"])  # a user's set may draw its split
+        for key, section in opt["datasets"].items():
+            with faults.noted(f"datasets.{key}"):
+                self.datasets[key] = open_set(section)
+        if self.uses_our_model and opt["is_train"]:
+            with faults.noted():
+                build_objective(check(TrainSettings, opt["train"], "train").losses)
+        if with_weights:
+            with faults.noted():
+                self._try_weights(opt)
+        faults.raise_any(self.args.opt)
+
+    def _try_weights(self, opt: Options) -> None:
+        if self.uses_our_model:
+            with self.log.muted():  # the model opens them again
+                network, section, _ = starting_network(opt)
+            adopt_normalisation(network, opt["datasets"], opt["is_train"])
+            if opt["is_train"]:  # only the weights may have told which network it is
+                faults = Faults()
+                faults.add(*batch_faults(opt["datasets"]["train"], opt["train"], section["type"]))
+                faults.raise_any()
+        elif path := opt["path"].get("pretrain_network_g"):
+            read_checkpoint(path, opt["path"].get("param_key_g"))
+
     def _log_surprises(self, opt: Options) -> None:
         library, script = Path(basicsr.__file__).resolve().parent, Path(self.script.get("__file__", "")).resolve()
         logger.info(f"BasicSR runs from {library}")
         if script.parent.name == "basicsr" and script.parent != library:
             logger.warning(f"{script} uses that copy, not its own. To run your checkout's code, pip install -e it.")
-        for fault in self.skipped_checkpoints:
-            logger.warning(f"{fault} Falling back to an earlier checkpoint.")
         if "debug" in opt["name"] and opt["is_train"]:
             logger.warning('BasicSR writes no TensorBoard curves for a run with "debug" in its name.')
+
+
+def finish() -> None:
+    """Let go of what the last run in this process holds: its loader, signals, log and name."""
+    _held.close()
+    lock.release()

@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import math
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +11,20 @@ from basicsr.models.base_model import BaseModel
 from torch import nn
 
 from .. import weights
+from ..archs import bare
 from ..data.stages import stages_of
 from ..inference import Restorer
 from ..losses import build_objective
-from ..metrics.scoring import Scores, averages, lower_is_better, usable_metrics
+from ..metrics.scoring import averages
 from ..metrics.settings import ValidationSettings
+from ..runs import best
 from ..runs.files import RunFiles
 from ..runs.stopping import StopRequest
 from ..utils import ranks
 from ..utils.checked import check
 from ..utils.errors import CasdyfError
 from ..utils.tables import write_csv
+from .normalisation import adopt_normalisation, in_unit_range
 from .schedule import learning_rate
 from .settings import LoggerSettings, TrainSettings
 from .shared_norm import has_shared_norms, share_norms, wants_shared_norms
@@ -38,16 +40,17 @@ class DehazeModel(BaseModel):
 
     def __init__(self, opt: dict[str, Any]) -> None:
         super().__init__(opt)
-        self.net_g, unloaded = starting_network(opt)
+        self.net_g, self.section, opened = starting_network(opt)
+        adopt_normalisation(self.net_g, opt.get("datasets", {}), self.is_train)
         self.net_g.to(self.device).train(self.is_train)
         self.net_g_ema: nn.Module | None = None
         self.val_settings = check(ValidationSettings, opt.get("val") or {}, "val")
         self.stop = StopRequest()
         self.steps_done = 0
         count = sum(parameter.numel() for parameter in self.net_g.parameters())
-        logger.info(f"Network: {type(self.net_g).__name__}, with parameters: {count:,d}, on {self.device}")
-        if unloaded:
-            logger.warning(f"The pretrained weights left these tensors as they were: {', '.join(unloaded)}")
+        logger.info(f"Network: {self.section['type']}, with parameters: {count:,d}, on {self.device}")
+        if opened is not None:
+            _report_loaded(opened)
         if self.is_train:
             self._prepare_training()
 
@@ -57,18 +60,19 @@ class DehazeModel(BaseModel):
         ranks.copy_from_first_(self.net_g.state_dict().values())
         if self.settings.ema_decay:
             self.net_g_ema = copy.deepcopy(self.net_g).eval().requires_grad_(False)
-        at_a_time = (
-            min(stage.batch for stage in stages_of(self.opt["datasets"]["train"])) // self.settings.micro_batches
-        )
+        self._stages = stages_of(self.opt["datasets"]["train"])
+        at_a_time = min(stage.batch for stage in self._stages) // self.settings.micro_batches
         if wants_shared_norms(self.settings.sync_batch_norm, at_a_time, ranks.world_size()):
             share_norms(self.net_g)
         if has_shared_norms(self.net_g):
             logger.info(f"BatchNorm: shared among {ranks.world_size()} processes.")
         objective = build_objective(self.settings.losses).to(self.device)
+        logger.info(f"Loss: {objective.summary}")
         self.step = TrainStep(self.net_g, self.net_g_ema, objective, self.settings)
         self.optimizers.append(self.step.update.optimizer)
         logger.info(f"Precision: {self.step.precision}. CUDA graph: {'on' if self.step.graphed else 'off'}.")
-        self.best: dict[str, dict[str, dict[str, float]]] = {}
+        self.files = RunFiles(self.opt["path"]["experiments_root"])
+        self.best: best.Records = {}
         self.position = 0
         self._rate = 0.0
         self._saved_step = 0
@@ -82,11 +86,14 @@ class DehazeModel(BaseModel):
         return [self._rate]
 
     def feed_data(self, data: dict[str, Any]) -> None:
+        if any(stage.first_step == self.steps_done + 1 for stage in self._stages[1:]):
+            self.save(0, self.steps_done)  # the next stage may not fit in memory
         try:
-            self.step.feed(data["lq"], data["gt"])
-            self._batch = len(data["lq"])
+            hazy, clear = (in_unit_range(data[key], self.opt["datasets"]["train"]) for key in ("lq", "gt"))
+            self.step.feed(hazy, clear)
+            self._batch = len(hazy)
         except CasdyfError as error:
-            self.stop.reason = error
+            self.stop.reason = self.stop.reason or error
 
     def optimize_parameters(self, current_iter: int) -> None:
         self._stop_if_asked()
@@ -106,13 +113,12 @@ class DehazeModel(BaseModel):
     def save(self, epoch: int, current_iter: int) -> None:
         """BasicSR passes -1 at the end of a run."""
         if ranks.rank() == 0 and (self.steps_done != self._saved_step or current_iter == -1):
-            files = RunFiles(self.opt["path"]["experiments_root"])
             if self.steps_done != self._saved_step:
-                self._save_network(files.checkpoint(self.steps_done))
-                weights.write_tensors(self._state(max(epoch, 0)), files.state(self.steps_done))
-            self._save_network(files.checkpoint("latest"))
+                self._save_network(self.steps_done)
+                weights.write_tensors(self._state(max(epoch, 0)), self.files.state(self.steps_done))
+            self._save_network("latest")
             if self.log_settings.keep_checkpoints is not None:
-                files.prune(self.log_settings.keep_checkpoints, self.steps_done)
+                self.files.prune(self.log_settings.keep_checkpoints)
         self._saved_step = self.steps_done
         if current_iter == -1:
             self.stop.stop_listening()
@@ -124,8 +130,7 @@ class DehazeModel(BaseModel):
         self.step.update.load_state_dict(resume_state["update"])
         self.steps_done = resume_state["iter"]
         self.position, self.best = resume_state["position"], resume_state["best"]
-        own_checkpoint = RunFiles(self.opt["path"]["experiments_root"]).checkpoint(self.steps_done)
-        self._saved_step = self.steps_done if resume_state["checkpoint"] == own_checkpoint else 0
+        self._saved_step = self.steps_done if self.files.state(self.steps_done).exists() else 0
 
     def validation(self, dataloader: Any, current_iter: int | str, tb_logger: Any, save_img: bool = False) -> None:
         name = dataloader.dataset.opt["name"]
@@ -134,46 +139,51 @@ class DehazeModel(BaseModel):
         pictures = Path(self.opt["path"]["visualization"], name, str(self.steps_done) if self.is_train else "")
         restorer = Restorer(self.net_g if self.net_g_ema is None else self.net_g_ema, exact=True)
         validation = Validation(restorer, self.val_settings, self.is_train, pictures if save_img else None)
-        rows = validation.run(dataloader.dataset, self.stop)
+        try:
+            rows = validation.run(dataloader.dataset, self.stop)
+        except Exception:
+            if self.is_train:  # a fault in the user's own metric or data set must not cost the steps before it
+                self.save(0, self.steps_done)
+            raise
         self._stop_if_asked()
 
         self.metric_results = averages([scores for _, scores in rows])
         if self.is_train:
             self._validated[name] = self.steps_done
-            self._keep_best(name, self.metric_results)
+            self._keep_best(name, [key for key, metric in validation.metrics.items() if metric.lower_is_better])
         elif ranks.rank() == 0:
             table = [{"image": path, **scores} for path, scores in rows]
             write_csv(Path(self.opt["path"]["results_root"], f"{name}.csv"), table)
         self._report(name, tb_logger)
+        for number, picture in enumerate(validation.pictures if tb_logger else [], 1):
+            tb_logger.add_image(f"{name}/{number}", picture, self.steps_done, dataformats="HWC")
 
-    def _keep_best(self, name: str, scores: Scores) -> None:
-        best = self.best.setdefault(name, {})
-        metrics = {
-            **usable_metrics(self.val_settings.metrics, False),
-            **usable_metrics(self.val_settings.metrics, True),
-        }
-        deciding = (next(iter(self._validated)), next(iter(scores), None))
-        for metric, value in scores.items():
-            sign = -1 if lower_is_better(metrics[metric]) else 1
-            if math.isnan(value) or (metric in best and sign * value <= sign * best[metric]["value"]):
-                continue
-            best[metric] = {"value": value, "iter": self.steps_done}
-            if (name, metric) == deciding and ranks.rank() == 0:
-                self._save_network(RunFiles(self.opt["path"]["experiments_root"]).checkpoint("best"))
+    def _keep_best(self, name: str, lower_is_better: list[str]) -> None:
+        scores = self.metric_results
+        chooser = (name, next(iter(scores))) if scores and name == next(iter(self._validated)) else None
+        if chooser is not None and chooser != best.chooser(self.best):  # nothing on record compares with this score
+            self.best = {}
+            if ranks.rank() == 0:
+                best.retire(self.files, self.steps_done)
+        records = self.best.setdefault(name, {})
+        for metric in best.beaten(records, scores, lower_is_better):
+            records[metric] = {"value": scores[metric], "iter": self.steps_done}
+            if (name, metric) == chooser and ranks.rank() == 0:
+                self._save_network("best", best={name: {metric: records[metric]}})
 
     def _report(self, name: str, tb_logger: Any) -> None:
         lines = [f"Validation {name}"]
         for metric, value in self.metric_results.items():
-            best = self.best[name].get(metric) if self.is_train else None
-            record = f"\tBest: {best['value']:.4f} @ {best['iter']} iter" if best else ""
-            lines.append(f"\t # {metric}: {value:.4f}{record}")
+            record = self.best[name].get(metric) if self.is_train else None
+            remark = f"\tBest: {record['value']:.4f} @ {record['iter']} iter" if record else ""
+            lines.append(f"\t # {metric}: {value:.4f}{remark}")
             if tb_logger:
                 tb_logger.add_scalar(f"metrics/{name}/{metric}", value, self.steps_done)
         logger.info("\n".join(lines))
 
-    def _save_network(self, path: Path) -> None:
-        section = self.opt["network_g"]
-        weights.save_checkpoint(path, self.net_g, section, self.net_g_ema, iter=self.steps_done)
+    def _save_network(self, label: int | str, **notes: Any) -> None:
+        path = self.files.checkpoint(label)
+        weights.save_checkpoint(path, self.net_g, self.section, self.net_g_ema, iter=self.steps_done, **notes)
 
     def _state(self, epoch: int) -> dict[str, Any]:
         validates = self.steps_done % self.val_settings.val_freq == 0 or self.steps_done == self.settings.total_iter
@@ -211,12 +221,20 @@ class DehazeModel(BaseModel):
         raise SystemExit(128 + reason)
 
 
-def starting_network(opt: dict[str, Any]) -> tuple[nn.Module, list[str]]:
-    """`network_g` with its pretrained weights, and the tensors that those didn't cover."""
+def starting_network(opt: dict[str, Any]) -> tuple[nn.Module, Any, weights.Opened | None]:
+    """`network_g` with its pretrained weights, the section that its checkpoints record, and what was loaded."""
     paths = opt["path"]
     if not paths.get("pretrain_network_g"):
-        return weights.build_network(opt["network_g"]), []
+        return weights.build_network(opt["network_g"]), opt["network_g"], None
     opened = weights.open_network(
         paths["pretrain_network_g"], opt.get("network_g"), paths.get("param_key_g"), paths.get("strict_load_g", True)
     )
-    return opened.network, opened.unloaded
+    return opened.network, opened.section, opened
+
+
+def _report_loaded(opened: weights.Opened) -> None:
+    tensors = len(bare(opened.network).state_dict())
+    under = f", under {opened.key}" if opened.key else ""
+    logger.info(f"Loaded {tensors - len(opened.unloaded)} of {tensors} tensors from {opened.path}{under}.")
+    if opened.unloaded:
+        logger.warning(f"The pretrained weights left these tensors as they were: {', '.join(opened.unloaded)}")

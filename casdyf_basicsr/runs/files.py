@@ -1,14 +1,25 @@
-"""A run's checkpoints and training states on disk.
+"""A run's folder: where its files lie, and moving them aside.
 
 A step's checkpoint is written before its state, so a state always has one.
 """
 
+import logging
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from ..utils import ranks
 from ..utils.errors import CasdyfError
-from ..utils.files import PARTIAL_PREFIX
+from ..utils.files import PARTIAL_PREFIX, replacing
 from ..weights import DamagedFileError, read_tensors
+
+logger = logging.getLogger("basicsr")
+Value = TypeVar("Value")
 
 
 class RunFiles:
@@ -22,25 +33,27 @@ class RunFiles:
     def state(self, step: int) -> Path:
         return self.states / f"{step}.state"
 
+    def numbered(self, pattern: str) -> list[tuple[int, Path]]:
+        """The files that match `pattern`, in which `#` is a step, by rising step."""
+        numbered = re.compile(re.escape(Path(pattern).name).replace(r"\*", ".*").replace(r"\#", r"([0-9]+)"))
+        found = ((numbered.fullmatch(path.name), path) for path in self.root.glob(pattern.replace("#", "*")))
+        return sorted((int(match[1]), path) for match, path in found if match)
+
     def saved_steps(self) -> list[int]:
-        return sorted(int(path.stem) for path in self.states.glob("*.state") if path.stem.isdecimal())
+        return [step for step, _ in self.numbered("training_states/#.state")]
 
-    def newest_whole_state(self) -> tuple[Path | None, list[str]]:
-        """And what is wrong with each newer one."""
-        faults: list[str] = []
-        for step in reversed(self.saved_steps()):
-            try:
-                read_state(self.state(step))
-                return self.state(step), faults
-            except DamagedFileError as error:
-                faults.append(str(error))
-        if faults:
-            raise CasdyfError(f"No checkpoint in {self.root} can be resumed. {faults[0]}")
-        return None, faults
+    def saved_after(self, step: int) -> list[Path]:
+        """States, and the checkpoints of every network."""
+        patterns = ("training_states/#.state", "models/net_*_#.pth")
+        return [
+            path
+            for pattern in patterns
+            for at, path in self.numbered(pattern)
+            if at > step and not path.name.startswith("net_g_best")
+        ]
 
-    def prune(self, keep: int, up_to: int) -> None:
-        """Later steps than `up_to` are damaged or left from another attempt, and don't count as kept."""
-        for step in [step for step in self.saved_steps() if step <= up_to][:-keep]:
+    def prune(self, keep: int) -> None:
+        for step in self.saved_steps()[:-keep]:
             self.state(step).unlink()
             self.checkpoint(step).unlink(missing_ok=True)
 
@@ -50,10 +63,47 @@ class RunFiles:
 
 
 def read_state(path: Path) -> dict[str, Any]:
-    """The training state, with the path of its checkpoint under `checkpoint`. Both are checked to be whole."""
+    """The training state, with the path of its `checkpoint` and that one's `network`. Both are checked to be whole."""
     state = read_tensors(path)
     if not isinstance(state.get("iter"), int) or "epoch" not in state:
         raise DamagedFileError(f"{path} is not a training state.")
     checkpoint = RunFiles(path.absolute().parent.parent).checkpoint(state["iter"])
-    read_tensors(checkpoint)
-    return state | {"checkpoint": checkpoint}
+    return state | {"checkpoint": checkpoint, "network": read_tensors(checkpoint).get("network")}
+
+
+def archive(folder: Path) -> None:
+    """Move `folder` aside, if it is there."""
+    if os.path.lexists(folder):
+        logger.warning(f"The earlier {folder} is now {folder.rename(archive_name(folder)).name}, beside it.")
+
+
+def archive_name(folder: Path) -> Path:
+    """BasicSR's name for a folder that was moved aside."""
+    return unused(folder.with_name(f"{folder.name}_archived_{time.strftime('%Y%m%d_%H%M%S')}"), "")
+
+
+def unused(stem: Path, suffix: str) -> Path:
+    """`stem` with `suffix`, and with a number between them if that name is taken."""
+    paths = (Path(f"{stem}{f'_{number}' if number > 1 else ''}{suffix}") for number in count(1))
+    return next(path for path in paths if not os.path.lexists(path))
+
+
+def copy_file(source: Path, target: Path) -> None:
+    with replacing(target) as partial:
+        shutil.copyfile(source, partial)
+
+
+def on_first_rank(job: Callable[[], Value]) -> Value:
+    """Only the first rank handles the run's files. Every rank waits for it, and gets its result or its error."""
+    outcome: Any = None
+    if ranks.rank() == 0:
+        try:
+            outcome = job()
+        except CasdyfError as error:
+            outcome = error
+        except OSError as error:
+            outcome = CasdyfError(f"Cannot change {error.filename}: {error.strerror}.")
+    outcome = ranks.gather(outcome)[0]
+    if isinstance(outcome, CasdyfError):
+        raise outcome
+    return outcome

@@ -7,7 +7,10 @@ from typing import Any
 from ..utils import ranks
 from ..utils.errors import CasdyfError
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_ALWAYS = (signal.SIGINT, signal.SIGTERM)
+# A closed terminal, and the warnings of job schedulers. Windows has none of them.
+_IF_FATAL = [getattr(signal, name) for name in ("SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU") if hasattr(signal, name)]
+STOP_SIGNALS = (*_ALWAYS, *_IF_FATAL)
 
 
 class StopRequest:
@@ -16,8 +19,10 @@ class StopRequest:
         self._earlier_handlers: dict[signal.Signals, Any] = {}
 
     def listen(self) -> None:
+        """A signal that wouldn't have ended the run, such as SIGHUP under nohup, is left alone."""
         if threading.current_thread() is threading.main_thread():
-            self._earlier_handlers = {number: signal.signal(number, self._on_signal) for number in _SIGNALS}
+            numbers = [*_ALWAYS, *(number for number in _IF_FATAL if signal.getsignal(number) == signal.SIG_DFL)]
+            self._earlier_handlers = {number: signal.signal(number, self._on_signal) for number in numbers}
 
     def stop_listening(self) -> None:
         while self._earlier_handlers:

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from support import (
     RUN,
     TINY,
+    TINY_RUN,
     TORCHRUN,
     TRAIN_ITS,
     TWO_RANKS,
@@ -29,6 +30,7 @@ from support import (
     write_its,
 )  # fmt: skip
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tiny_runs import EDSR, start
 
 from casdyf_basicsr import load_network
 from casdyf_basicsr.archs.casdyf.authors import to_authors
@@ -46,11 +48,12 @@ def _data(_isolated):
 
 @pytest.mark.parametrize(("batch", "steps"), [(6, 9), (24, 3)])
 def test_reaches_total_iter_whatever_the_batch(batch, steps):
-    train(f"datasets:train:batch_size_per_gpu={batch}", f"train:total_iter={steps}")
+    start(f"datasets:train:batch_size_per_gpu={batch}", f"train:total_iter={steps}")
     assert load(LATEST)["iter"] == steps
     assert load(RUN / f"training_states/{steps}.state")["position"] == batch * steps
 
 
+@pytest.mark.slow
 def test_the_ema_has_statistics_and_is_what_gets_validated_and_tested():
     train("train:ema_decay=0.9", "val:val_freq=2")
     saved = load(LATEST)
@@ -70,23 +73,25 @@ def test_the_ema_has_statistics_and_is_what_gets_validated_and_tested():
 
 
 def test_the_seed_decides_the_run_and_the_saved_options_repeat_it():
-    train("manual_seed=~", "train:optim_g:lr=1e-3")
+    start("manual_seed=~", "train:optim_g:lr=1e-3")
     first = load(LATEST)["params"]
     resolved = yaml.safe_load((RUN / "train_casdyf_its.yml").read_text())
     assert resolved["train"]["optim_g"]["lr"] == 1e-3
     train("name=again", opt=RUN / "train_casdyf_its.yml", base=[])
     assert_identical(load("experiments/again/models/net_g_latest.pth")["params"], first)
     train("name=other", f"manual_seed={resolved['manual_seed'] ^ 1}", opt=RUN / "train_casdyf_its.yml", base=[])
-    assert not torch.equal(load("experiments/other/models/net_g_latest.pth")["params"]["stem.bias"], first["stem.bias"])
+    other = load("experiments/other/models/net_g_latest.pth")["params"]
+    assert not torch.equal(other["conv_first.bias"], first["conv_first.bias"])
 
 
 def test_debug_in_a_name_changes_no_setting_but_the_flag_does():
-    train("name=no_debugging", "train:total_iter=9")
+    train(EDSR, "name=no_debugging", "train:total_iter=9", base=TINY_RUN)
     assert [path.name for path in Path("experiments/no_debugging/training_states").iterdir()] == ["9.state"]
-    train("train:total_iter=9", flags=["--debug"])
+    train(EDSR, "train:total_iter=9", flags=["--debug"], base=TINY_RUN)
     assert Path("experiments/debug_casdyf_its/training_states/8.state").exists()
 
 
+@pytest.mark.slow
 def test_basicsrs_own_loss_and_metrics_work():
     train("train:pixel_opt={type: L1Loss}")
     stock = {"psnr8": "calculate_psnr", "ssim8": "calculate_ssim", "ssim_pt": "calculate_ssim_pt"}
@@ -97,6 +102,7 @@ def test_basicsrs_own_loss_and_metrics_work():
         assert float(row["ssim_pt"]) == pytest.approx(float(row["ssim"]), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_photos_without_clear_partners_are_scored_by_niqe():
     save("photos/cat.png", skimage.data.chelsea()[:200, :300])
     roots = "datasets:test:dataroot_lq=photos", "datasets:test:dataroot_gt=~"
@@ -109,6 +115,7 @@ def test_photos_without_clear_partners_are_scored_by_niqe():
         evaluate(*roots, "path:pretrain_network_g=tiny.pth", "name=second")
 
 
+@pytest.mark.slow
 def test_starts_from_the_authors_checkpoint():
     network = tiny_network()
     torch.save({"model": to_authors(network.state_dict()), "epoch": 3}, "ITS.pkl")
@@ -116,6 +123,7 @@ def test_starts_from_the_authors_checkpoint():
     torch.testing.assert_close(load(LATEST)["params"]["stem.weight"], network.stem.weight.detach())
 
 
+@pytest.mark.slow
 def test_nothing_is_moved_aside_for_a_run_that_cannot_start():
     train()
     with pytest.raises(CasdyfError, match="which a new run moves aside"):
@@ -147,6 +155,7 @@ def write_sr_model_options():
     Path("sr.yml").write_text(yaml.safe_dump(options))
 
 
+@pytest.mark.slow
 def test_our_network_and_loss_train_and_resume_under_sr_model():
     write_sr_model_options()
     train(opt="sr.yml", base=TINY)
@@ -161,6 +170,7 @@ def test_our_network_and_loss_train_and_resume_under_sr_model():
     assert_identical(load(LATEST), unbroken)
 
 
+@pytest.mark.slow
 def test_sr_model_validates_under_torchrun():
     write_sr_model_options()
     overrides = [*TINY, "train:ema_decay=0"]

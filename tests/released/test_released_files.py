@@ -6,6 +6,7 @@ files compress. `dehazed.png` is that release's result, and `continued.json` its
 """
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from casdyf_basicsr import dehaze, load_network
 from casdyf_basicsr.data import PairedHazeDataset
+from casdyf_basicsr.utils.errors import CasdyfError
 
 RUN = Path("experiments/released")
 
@@ -59,3 +61,27 @@ def test_a_run_continues_as_that_release_continued_it():
     state = load(RUN / "training_states/4.state")
     assert state["position"] == 12
     assert {int(moments["step"]) for moments in state["update"]["optimizer"].values()} == {4}
+
+
+def test_its_run_is_not_continued_as_another_experiment():
+    shutil.copytree("hazy", "fewer", ignore=shutil.ignore_patterns("1_2*"))
+    cases = {
+        "train:pixel_opt={type: L1Loss}": "train.pixel_opt.type was MultiScaleFrequencyLoss, and is now L1Loss",
+        "network_g:num_rmb=2": "network_g.num_rmb was 1, and is now 2",
+        "manual_seed=1": "manual_seed was 758412790, and is now 1",
+        "datasets:train:batch_size_per_gpu=2": "processes was 3, and is now 2",
+        "datasets:val:dataroot_lq=fewer": "datasets.val was 4 images (clear and hazy), and is now 3 images",
+    }
+    with pytest.raises(CasdyfError, match="holds another experiment") as error:
+        resume(*cases)
+    assert all(message in str(error.value) for message in cases.values()), error.value
+
+
+@pytest.mark.slow
+def test_its_run_resumes_with_other_means_and_the_images_elsewhere():
+    shutil.copytree("hazy.lmdb", "copied.lmdb")
+    Path("hazy").rename("moved")
+    moves = "datasets:train:dataroot_lq=copied.lmdb", "datasets:val:dataroot_lq=moved"
+    resume(*moves, "train:total_iter=3", "train:optim_g:lr=1e-3", "logger:use_tb_logger=false")
+    assert load(RUN / "models/net_g_latest.pth")["iter"] == 3
+    assert [path.name for path in RUN.glob("models/*best*")] == ["net_g_best.pth"]

@@ -1,231 +1,148 @@
-"""Runs that are killed, signalled, starved of disk or fed bad data lose nothing.
+"""Resuming from the newest state, an earlier one or another run's overwrites nothing."""
 
-CASDYF_TEST_KILLS=20 runs the long form of the kill test.
-"""
-
-import os
-import random
-import resource
-import signal
-import subprocess
-import sys
-import time
-from contextlib import suppress
+import shutil
 from pathlib import Path
 
-import psutil
 import pytest
-import torch
-from support import (
-    QUICK,
-    RUN,
-    TINY,
-    TORCHRUN,
-    TRAIN_ITS,
-    TWO_RANKS,
-    assert_identical,
-    cut_off,
-    load,
-    shell,
-    train,
-    write_its,
-)  # fmt: skip
+from support import RUN, assert_identical, cut_off, load
+from tiny_runs import archives, assert_same_run, contents, resume, start, step_of
 
-from casdyf_basicsr.data import PairedHazeDataset
-from casdyf_basicsr.models.validation import Validation
 from casdyf_basicsr.utils.errors import CasdyfError
 
-KILLS = int(os.environ.get("CASDYF_TEST_KILLS", "2"))
-RESUME = ["--auto_resume"]
-OFTEN = ["logger:save_checkpoint_freq=2", "val:val_freq=4", "train:ema_decay=0.9", "train:total_iter=8"]
-ranks = pytest.mark.parametrize("ranks", [1, 2])
+EVERY_SAVE = "val:val_freq=2"  # and the score rises with every step
 
 
-@pytest.fixture(autouse=True)
-def _data(_isolated):
-    write_its()
-
-
-def command(ranks, *overrides):
-    start = [sys.executable] if ranks == 1 else TORCHRUN
-    flags = [*RESUME, *TWO_RANKS * (ranks - 1)]
-    return [*start, "-m", "basicsr.train", "-opt", TRAIN_ITS, *flags, "--force_yml", *overrides]
-
-
-def launch(arguments):
-    return subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, process_group=0)
-
-
-def read_until(process, text):
-    assert any(text in line for line in process.stdout), f"the run ended before it said {text!r}"
-
-
-def assert_same_run(name, steps):
-    for file in ("models/net_g_latest.pth", "models/net_g_best.pth", f"training_states/{steps}.state"):
-        resumed, unbroken = load(RUN / file), load(RUN.with_name(name) / file)
-        assert resumed.pop("network", None) == unbroken.pop("network", None)
-        assert_identical(resumed, unbroken)
-
-
-@ranks
-def test_killed_at_random_moments_it_ends_bit_identical(ranks):
-    steps = 4 * KILLS + 4
-    overrides = [*TINY, *OFTEN, f"train:total_iter={steps}"]
-    shell(*command(ranks, *overrides, "name=unbroken"))
-    chance, cut_saves = random.Random(ranks), 0
-    for kill in range(KILLS):
-        process = launch(command(ranks, *overrides, f"datasets:train:num_worker_per_gpu={kill % 2}"))
-        read_until(process, "Saving models")
-        family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-        if kill % 2:
-            time.sleep(chance.uniform(0.5, 1.5))
-        else:
-            while process.poll() is None and not any(RUN.glob("*/.partial-*")):
-                pass
-        for member in reversed(family):
-            with suppress(psutil.NoSuchProcess):
-                member.kill()
-        assert process.wait() == -signal.SIGKILL
-        process.stdout.close()
-        cut_saves += any(RUN.glob("*/.partial-*"))
-    print(f"{cut_saves} of {KILLS} kills left a half-written file")
-    shell(*command(ranks, *overrides))
-    assert_same_run("unbroken", steps)
-
-
-@ranks
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_to_the_whole_group_saves_first(ranks, number):
-    process = launch(command(ranks, *QUICK, "train:total_iter=100000", "datasets:train:num_worker_per_gpu=1"))
-    read_until(process, "iter:       3")
-    os.killpg(process.pid, number)
-    output = process.communicate(timeout=120)[0]
-    assert process.returncode == 128 + number or ranks == 2
-    (state,) = (RUN / "training_states").iterdir()
-    assert f"Saved step {state.stem}." in output
-    assert load(RUN / "models/net_g_latest.pth")["iter"] == int(state.stem) >= 3
-
-
-@ranks
-def test_a_live_run_keeps_its_name_until_it_dies(ranks):
-    endless = ["train:total_iter=100000", "logger:save_checkpoint_freq=2", "datasets:train:num_worker_per_gpu=1"]
-    process = launch(command(ranks, *QUICK, *endless))
-    read_until(process, "iter:       3")
-    family = psutil.Process(process.pid).children(recursive=True)
-    trainers = psutil.Process(process.pid).children() if ranks == 2 else [psutil.Process(process.pid)]
-    try:
-        for member in {*trainers, *family}:
-            member.suspend()
-        files = set(RUN.parent.rglob("*"))
-        for flags in ([], RESUME):
-            with pytest.raises(CasdyfError, match=r"Another run is using .*casdyf_its"):
-                train(*endless, flags=flags)
-        assert set(RUN.parent.rglob("*")) == files
-        train("name=other")
-
-        for trainer in trainers:  # the loader's workers outlive them
-            trainer.kill()
-        process.wait()
-        train("train:total_iter=40", flags=RESUME)
-        assert load(RUN / "models/net_g_latest.pth")["iter"] == 40
-    finally:
-        for member in {*trainers, *family}:
-            with suppress(psutil.NoSuchProcess):
-                member.kill()
-        process.stdout.close()
-
-
-def test_a_validation_that_was_cut_short_is_done_on_resuming(monkeypatch):
-    falling = [*OFTEN, "val:metrics:psnr:better=lower"]  # so that the first validation stays the best
-    train(*falling, "name=unbroken")
-    assert load("experiments/unbroken/models/net_g_best.pth")["iter"] == 4
-    score = Validation._score
-    with monkeypatch.context() as patch:
-        patch.setattr(Validation, "_score", lambda *args: (os.kill(os.getpid(), signal.SIGTERM), score(*args))[1])
-        with pytest.raises(SystemExit):
-            train(*falling)
-    assert not (RUN / "models/net_g_best.pth").exists()
-    train(*falling, flags=RESUME)
-    assert_same_run("unbroken", 8)
+def from_step(step, run=RUN):
+    return f"path:resume_state={run}/training_states/{step}.state"
 
 
 def flip_a_byte(path):
     content = bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 0xFF
+    saved = load(path)
+    stored = saved["params"]["conv_first.weight"] if "params" in saved else saved["update"]["optimizer"][0]["exp_avg"]
+    content[content.index(stored.numpy().tobytes())] ^= 0xFF
     path.write_bytes(content)
 
 
 @pytest.mark.parametrize("damage", [cut_off, flip_a_byte, Path.unlink])
 @pytest.mark.parametrize("file", ["models/net_g_8.pth", "training_states/8.state"])
 def test_a_damaged_newest_checkpoint_falls_back_and_says_so(damage, file, log):
-    train(*OFTEN, "manual_seed=~")
+    start("manual_seed=~")
     unbroken = load(RUN / "models/net_g_8.pth")["params"]
     damage(RUN / file)
-    train(*OFTEN, "manual_seed=~", flags=RESUME)
+    resume("manual_seed=~")
     assert "Resuming training from epoch: 1, iter: 6" in log.text
     assert "Falling back" in log.text or (damage, file[-5:]) == (Path.unlink, "state")
     assert_identical(load(RUN / "models/net_g_8.pth")["params"], unbroken)
 
 
 def test_with_every_checkpoint_damaged_it_does_not_start_again():
-    train()
-    cut_off(RUN / "training_states/4.state")
-    with pytest.raises(CasdyfError, match=r"No checkpoint .* can be resumed.*4\.state"):
-        train(flags=RESUME)
-    assert {path.name for path in Path("experiments").iterdir()} == {"casdyf_its", ".casdyf_its.lock"}
+    start("train:total_iter=2")
+    cut_off(RUN / "training_states/2.state")
+    with pytest.raises(CasdyfError, match=r"No checkpoint .* can be resumed.*2\.state"):
+        resume()
+    assert not archives()
 
 
-def test_a_finished_run_extends_and_is_pruned_only_on_request():
-    train(*OFTEN)
+def test_a_finished_run_extends_and_is_pruned_only_on_request(log):
+    start()
     with pytest.raises(CasdyfError, match=r"past train\.total_iter"):
-        train(*OFTEN, "train:total_iter=6", flags=RESUME)
-    train(*OFTEN, flags=RESUME)
-    train(*OFTEN, "train:total_iter=11", flags=RESUME)
+        resume("train:total_iter=6")
+    resume()
+    assert "ended at step 8, so nothing is trained" in log.text
+    resume("train:total_iter=11")
     assert len(list((RUN / "training_states").iterdir())) == 6
-    train(*OFTEN, "train:total_iter=12", "logger:keep_checkpoints=2", flags=RESUME)
-    kept = {path.stem.removeprefix("net_g_") for path in RUN.glob("*/*.*")}
-    assert kept == {"11", "12", "best", "latest"}
+    resume("train:total_iter=12", "logger:keep_checkpoints=2")
+    assert {path.stem.removeprefix("net_g_") for path in RUN.glob("*/*.*")} == {"11", "12", "best", "latest"}
+    assert not archives()
 
 
-def test_a_failed_save_stops_the_run_and_keeps_the_last_good_one():
-    train(*OFTEN, "train:total_iter=2")
-    before = {path: path.read_bytes() for path in RUN.glob("*/*.*")}
-
-    def no_room():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-
-    output = shell(*command(1, *QUICK, *OFTEN, "val=~"), succeeds=False, preexec_fn=no_room)
-    assert f"Error: Cannot write {RUN.absolute()}/models/net_g_4.pth" in output
-    assert {path: path.read_bytes() for path in RUN.glob("*/*.*")} == before
-
-
-def test_many_nan_batches_in_a_row_stop_the_run(monkeypatch):
-    train()
-    before = load(RUN / "models/net_g_4.pth")["params"]
-    item = PairedHazeDataset.__getitem__
-    monkeypatch.setattr(PairedHazeDataset, "__getitem__", lambda *args: item(*args) | {"gt": item(*args)["gt"] / 0})
-    monkeypatch.setattr(Validation, "run", lambda *_: [("", {})])
-    with pytest.raises(CasdyfError, match="step 9: the loss or gradient was not finite 5 times in a row"):
-        train("train:total_iter=99", "train:max_skipped_steps=5", "logger:save_checkpoint_freq=8", flags=RESUME)
-    assert_identical(load(RUN / "models/net_g_8.pth")["params"], before)
-    assert all(x.isfinite().all() for x in before.values() if torch.is_floating_point(x))
+def test_another_runs_state_moves_this_names_folder_aside():
+    start("name=a")
+    start("manual_seed=1")
+    first, second = contents("experiments/a"), contents(RUN)
+    start(from_step(6, "experiments/a"))
+    assert contents("experiments/a") == first
+    assert [contents(folder) for folder in archives()] == [second]
+    assert_same_run("a", 8)
+    assert not (RUN / "training_states/2.state").exists()
 
 
-@ranks
-def test_a_damaged_image_ends_the_run_by_name_and_nothing_is_lost(ranks):
-    overrides = [
-        *QUICK,
-        "train:total_iter=6",
-        "datasets:train:prefetch_mode=cpu",
-        "datasets:train:num_worker_per_gpu=1",
-    ]
-    shell(*command(ranks, *overrides, "name=unbroken"))
-    image = Path("datasets/ITS/hazy/1_2_0.9.png")
-    whole = image.read_bytes()
-    cut_off(image)
-    output = shell(*command(ranks, *overrides), succeeds=False)
-    assert f"Error: Cannot decode {image}" in output
-    assert "Saved step" in output
-    image.write_bytes(whole)
-    shell(*command(ranks, *overrides))
-    assert_same_run("unbroken", 6)
+def test_a_branch_takes_along_the_best_weights_up_to_its_state():
+    start("name=a", "val:metrics:psnr:better=lower")
+    start(from_step(6, "experiments/a"), "val:metrics:psnr:better=lower")
+    assert step_of("best") == 4
+    assert_same_run("a", 8)
+
+
+def test_a_rollback_sets_the_later_steps_aside_and_can_be_undone():
+    start(EVERY_SAVE, "train:total_iter=10", "val:save_img=true")
+    shutil.copytree(RUN, RUN.with_name("unbroken"))
+    before = contents(RUN)
+    assert step_of("best") == 10
+
+    start(EVERY_SAVE, from_step(2, RUN.absolute()), "train:total_iter=4", "train:optim_g:lr=1e-5")
+    (aside,) = archives()
+    moved, stayed = contents(aside), contents(RUN)
+    for file, content in before.items():
+        assert content in (moved.get(file), stayed.get(file)), file
+    assert {path.name for path in (RUN / "training_states").iterdir()} == {"2.state", "4.state"}
+    assert (step_of("latest"), step_of("best"), step_of("best", aside)) == (4, 4, 10)
+
+    resume(EVERY_SAVE, "train:total_iter=5")
+    assert step_of("latest") == 5
+    start(EVERY_SAVE, from_step(10, aside), "train:total_iter=10")
+    for file in (Path("models/net_g_latest.pth"), Path("models/net_g_best.pth")):
+        assert_identical(load(RUN / file)["params"], load(RUN.with_name("unbroken") / file)["params"])
+
+
+def test_a_rollback_brings_back_the_best_weights_of_its_time():
+    start(EVERY_SAVE)
+    start("val=~", from_step(6), "train:total_iter=6")
+    assert (step_of("latest"), step_of("best")) == (6, 4)  # 6 was saved before it was validated
+    assert_identical(load(RUN / "models/net_g_best.pth")["params"], load(RUN / "models/net_g_4.pth")["params"])
+
+
+def test_after_a_crash_a_best_that_is_newer_than_the_state_is_not_replaced_by_a_worse_one():
+    start("val:val_freq=1", "logger:save_checkpoint_freq=4")
+    for file in ("training_states/8.state", "models/net_g_8.pth"):  # as if killed between validating and saving
+        (RUN / file).unlink()
+    best = (RUN / "models/net_g_best.pth").read_bytes()
+    resume("val:val_freq=1", "train:optim_g:lr=1e-5", "train:total_iter=6")
+    assert (RUN / "models/net_g_best.pth").read_bytes() == best
+    assert load(RUN / "training_states/6.state")["best"]["SOTS-indoor"]["psnr"]["iter"] == 8
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "val:metrics:psnr:better=higher",
+        "val:metrics={ssim: {type: calculate_dehaze_ssim}, psnr: {type: calculate_dehaze_psnr, better: lower}}",
+        "datasets:val:name=renamed",
+    ],
+)
+def test_when_best_comes_to_mean_something_else_the_old_best_is_kept_beside_it(change):
+    falling = "val:metrics:psnr:better=lower"
+    start(falling)
+    best = (RUN / "models/net_g_best.pth").read_bytes()
+    resume(falling, change, "train:total_iter=9")
+    assert (RUN / "models/net_g_best_4.pth").read_bytes() == best
+    assert step_of("best") >= 8
+    resume(falling, change, "train:total_iter=10")
+    assert not archives()
+
+
+def test_a_second_metric_leaves_the_best_as_it_is():
+    start("val:metrics:psnr:better=lower")
+    resume("val:metrics:psnr:better=lower", "val:metrics:ssim={type: calculate_dehaze_ssim}", "train:total_iter=9")
+    assert [path.name for path in RUN.glob("models/net_g_best*")] == ["net_g_best.pth"]
+    assert step_of("best") == 4
+
+
+def test_a_state_deep_in_the_runs_own_folder_is_not_moved_away():
+    start()
+    shutil.copytree(RUN, "copy")
+    shutil.move("copy", RUN / "backup")
+    with pytest.raises(CasdyfError, match="which a new run moves aside"):
+        start(from_step(2, RUN / "backup"))
+    assert not archives()

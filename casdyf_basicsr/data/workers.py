@@ -1,0 +1,96 @@
+"""The loader's worker processes, kept from taking the run with them when they die or freeze.
+
+PyTorch waits for a frozen worker for ever, and reports a dead one by raising in the middle of whatever is running,
+such as an update or a save. Here a thread does the waiting, and trouble arrives in place of a batch.
+"""
+
+import atexit
+import multiprocessing
+import queue
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import cv2
+from torch.utils.data import DataLoader
+
+from ..runs.stopping import STOP_SIGNALS
+from ..utils.errors import CasdyfError, one_line
+
+_SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_TO_STOP = 2
+
+
+class Workers:
+    """Starts the workers of `loader`, whose `worker_init_fn` should be `start_worker`."""
+
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        others = set(multiprocessing.active_children())
+        self._batches: Any = iter(loader)
+        self._processes = set(multiprocessing.active_children()) - others
+        if hasattr(signal, "SIGCHLD") and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # PyTorch's handler is what raises
+        self._ready: queue.Queue[Any] = queue.Queue(1)
+        self._closing, self._closed = threading.Event(), threading.Event()
+        for job in (self._receive, self._kill_the_frozen):  # both now, since no thread can start at exit
+            threading.Thread(target=job, daemon=True).start()
+        atexit.register(self.close)
+
+    def next(self, interrupted: Callable[[], bool]) -> Any:
+        """The next batch, or the CasdyfError that says why there is none."""
+        while True:
+            with suppress(queue.Empty):
+                batch = self._ready.get(timeout=_SECONDS_BETWEEN_LOOKS)
+                return (self._death() or batch) if isinstance(batch, CasdyfError) else batch
+            if interrupted():
+                return CasdyfError("Stopped while waiting for a batch.")
+            if death := self._death():
+                return death
+
+    def close(self) -> None:
+        """Workers ignore the SIGTERM with which Python would end them at exit, so they are told to stop."""
+        atexit.unregister(self.close)
+        self._closing.set()
+        self._batches._shutdown_workers()
+        self._closed.set()
+        self._kill()
+
+    def _death(self) -> CasdyfError | None:
+        for process in self._processes:
+            if code := process.exitcode:
+                how = f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
+                return CasdyfError(
+                    f"A loader worker {how}. If memory or /dev/shm ran out, lower datasets.train.num_worker_per_gpu."
+                )
+        return None
+
+    def _receive(self) -> None:
+        try:
+            for batch in self._batches:
+                self._hand_over(batch)
+        except Exception as error:
+            self._hand_over(CasdyfError(f"The training loader failed: {one_line(error)}"))
+
+    def _hand_over(self, batch: Any) -> None:
+        while not self._closing.is_set():
+            with suppress(queue.Full):
+                return self._ready.put(batch, timeout=_SECONDS_BETWEEN_LOOKS)
+        return None
+
+    def _kill_the_frozen(self) -> None:
+        self._closing.wait()
+        if not self._closed.wait(_SECONDS_TO_STOP):
+            self._kill()
+
+    def _kill(self) -> None:
+        for process in self._processes:
+            process.kill()
+
+
+def start_worker(_: int) -> None:
+    # Terminals and schedulers signal the whole process group, and the main process must outlive that to save.
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    cv2.setNumThreads(0)

@@ -1,0 +1,86 @@
+"""A run's log: everything in its own file, and what matters on the console."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from logging.handlers import BufferingHandler
+from typing import Any
+
+from basicsr.utils import MessageLogger
+from basicsr.utils.logger import initialized_logger
+
+from ..utils import ranks
+
+logger = logging.getLogger("basicsr")
+_FORMAT = "%(asctime)s %(levelname)s: %(message)s"  # BasicSR's
+_LONG_WINDED = ("train_pipeline", "test_pipeline", "print_network")
+
+
+class RunLog:
+    """BasicSR sets its logger up once in a process, so a second run would write into the first one's file."""
+
+    def __init__(self, validates_several_sets: bool) -> None:
+        self._validates_several_sets = validates_several_sets
+        self._early = BufferingHandler(2**20)  # until the run has a folder
+        console = logging.StreamHandler()
+        console.addFilter(_is_brief)
+        _remove_handlers()
+        for handler in (console, self._early):
+            _add(handler)
+        logger.addFilter(self._is_true)
+        logger.setLevel(logging.INFO if ranks.rank() == 0 else logging.ERROR)
+        logger.propagate = False
+        initialized_logger[logger.name] = True
+
+    def open_file(self, log_file: str | None = None, **_: Any) -> logging.Logger:
+        """Stands in for `get_root_logger`."""
+        if log_file is not None and ranks.rank() == 0:
+            logger.removeHandler(self._early)
+            file = logging.FileHandler(log_file, encoding="utf-8", errors="backslashreplace")
+            _add(file)
+            for record in self._early.buffer:
+                file.handle(record)
+            logger.info(f"The log, with every option: {log_file}")
+        return logger
+
+    @contextmanager
+    def muted(self) -> Iterator[None]:
+        level = logger.level
+        logger.setLevel(logging.ERROR)
+        try:
+            yield
+        finally:
+            logger.setLevel(level)
+
+    def close(self) -> None:
+        logger.removeFilter(self._is_true)
+        _remove_handlers()
+        initialized_logger.pop(logger.name, None)
+
+    def _is_true(self, record: logging.LogRecord) -> bool:
+        return not (self._validates_several_sets and str(record.msg).startswith("Multiple validation datasets"))
+
+
+def progress_logger(opt: dict[str, Any], steps_done: int, tb_logger: Any) -> MessageLogger:
+    """BasicSR counts one step too many as done and one too few as left, and so ends on `eta: -1 day`."""
+    progress = MessageLogger(opt, steps_done + 1, tb_logger)
+    progress.max_iters += 1
+    return progress
+
+
+def _is_brief(record: logging.LogRecord) -> bool:
+    """BasicSR's banner, the options and a network's layers are for the file."""
+    return not (record.funcName in _LONG_WINDED and "\n" in str(record.msg))
+
+
+def _add(handler: logging.Handler) -> None:
+    handler.setFormatter(logging.Formatter(_FORMAT))
+    logger.addHandler(handler)
+
+
+def _remove_handlers() -> None:
+    """BasicSR's and ours. Those that the user's program added stay."""
+    for handler in list(logger.handlers):
+        if handler.formatter and handler.formatter._fmt == _FORMAT:
+            logger.removeHandler(handler)
+            handler.close()

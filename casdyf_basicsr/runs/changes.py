@@ -1,0 +1,147 @@
+"""What differs between two starts of a run, and whether that makes it another experiment."""
+
+import inspect
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from ..archs import declared
+from ..data.stages import stages_of
+from ..models.settings import TrainSettings
+from ..utils.errors import CasdyfError
+from ..utils.registries import Kind, lookup
+from .experiment import Experiment, Options, as_stored, places, pretrained_path
+
+# How long, how fast and by what means a run trains. Any other key of `train` is part of the experiment.
+_MAY_CHANGE = [
+    f"train.{key}"
+    for key in (
+        *("total_iter", "warmup_iter", "optim_*.lr", "scheduler*", "max_skipped_steps"),
+        *("precision", "cuda_graph", "compile", "recompute", "micro_batches", "sync_batch_norm"),
+    )
+]
+# Where the images lie and how they are fetched. The images and the whole batch are compared by themselves.
+_NOT_THE_DATA = (
+    *("name", "dataroot*", "meta_info*", "io_backend", "keep_decoded", "num_worker_per_gpu", "dataset_enlarge_ratio"),
+    *("batch_size_per_gpu", "mini_batch_sizes", "iters"),
+)
+_ONLY_IN_TRAINING = ("gt_size*", "use_hflip", "use_rot")
+
+
+@dataclass(frozen=True)
+class Change:
+    key: str
+    before: str
+    now: str
+
+    @property
+    def is_another_experiment(self) -> bool:
+        return not any(fnmatchcase(self.key, pattern) for pattern in _MAY_CHANGE)
+
+    def __str__(self) -> str:
+        return f"{self.key} was {self.before}, and is now {self.now}"
+
+
+def changes(earlier: Experiment, now: Experiment, datasets: dict[str, Any]) -> list[Change]:
+    """Those that bear on the weights or the scores. `datasets` are the sets of `now`, opened."""
+    old, new = earlier.options, now.options
+    found = []
+    for key in new:
+        if key in ("model_type", "manual_seed", "train") or key.startswith("network_"):
+            found += _differences(key, old.get(key), new[key])
+    found += [*_batch_changes(earlier, now), *_first_weights_changes(earlier, now)]
+    for key in [key for key in new["datasets"] if key in old["datasets"]]:
+        found += _set_changes(key, earlier, now, _defaults(type(getattr(datasets[key], "settings", None))))
+    return found
+
+
+def scored_alike(earlier: Experiment, now: Experiment, found: list[Change], name: str, metric: str) -> bool:
+    """Whether the validation set `name` still has the same images, and `metric` the same meaning."""
+    keys = [
+        [key for key, section in options["datasets"].items() if key != "train" and section["name"] == name]
+        for options in (earlier.options, now.options)
+    ]
+    if not keys[0] or keys[0] != keys[1] or any(f"{c.key}.".startswith(f"datasets.{keys[0][0]}.") for c in found):
+        return False
+    old, new = (((options.get("val") or {}).get("metrics") or {}) for options in (earlier.options, now.options))
+    return not any(_differences(f"val.metrics.{metric}", old.get(metric), new.get(metric)))
+
+
+def _batch_changes(earlier: Experiment, now: Experiment) -> Iterator[Change]:
+    sections = [experiment.options["datasets"]["train"] for experiment in (earlier, now)]
+    old, new = map(stages_of, sections)
+    if [stage.first_step for stage in old] != [stage.first_step for stage in new]:
+        yield Change("datasets.train.iters", *(_shown(section.get("iters")) for section in sections))
+    elif earlier.processes and now.processes:
+        before, after = [s.batch * earlier.processes for s in old], [s.batch * now.processes for s in new]
+        if before != after:
+            key = "mini_batch_sizes" if sections[1].get("mini_batch_sizes") else "batch_size_per_gpu"
+            shown = (_shown(batches if len(batches) > 1 else batches[0]) for batches in (before, after))
+            yield Change(f"datasets.train.{key} × processes", *shown)
+
+
+def _first_weights_changes(earlier: Experiment, now: Experiment) -> Iterator[Change]:
+    """The pretrained file may have moved or gone, since resuming doesn't read it."""
+    old, new = pretrained_path(earlier.options), pretrained_path(now.options)
+    other_file = earlier.pretrained and now.pretrained and earlier.pretrained != now.pretrained
+    if old != new and (other_file or None in (old, new)):
+        yield Change("path.pretrain_network_g", _shown(old), _shown(new))
+
+
+def _set_changes(key: str, earlier: Experiment, now: Experiment, defaults: Options) -> Iterator[Change]:
+    sections = [experiment.options["datasets"][key] for experiment in (earlier, now)]
+    ignored = _NOT_THE_DATA if key == "train" else (*_NOT_THE_DATA, *_ONLY_IN_TRAINING)
+    old, new = (
+        {name: value for name, value in (defaults | section).items() if not any(fnmatchcase(name, x) for x in ignored)}
+        for section in sections
+    )
+    yield from _differences(f"datasets.{key}", old, new)
+    if key in earlier.images and (difference := earlier.images[key].difference(now.images[key])):
+        before, after = (" and ".join(places(section)) for section in sections)
+        yield Change(f"datasets.{key}", f"{earlier.images[key].count} images ({before})", f"{difference} ({after})")
+
+
+def _differences(at: str, old: Any, new: Any) -> Iterator[Change]:
+    """Key by key. A default counts the same whether it is spelt out or not."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        if old != new:
+            yield Change(at, _shown(old), _shown(new))
+    elif old.get("type") != new.get("type"):
+        yield Change(f"{at}.type", _shown(old.get("type")), _shown(new.get("type")))
+    else:
+        defaults = _defaults_at(at, new.get("type"))
+        for key in old | new:
+            yield from _differences(f"{at}.{key}", old.get(key, defaults.get(key)), new.get(key, defaults.get(key)))
+
+
+def _defaults_at(at: str, name: object) -> Options:
+    if at == "train":
+        return _defaults(TrainSettings)
+    registries: dict[str, Kind] = {"network_*": "ARCH", "train.*_opt": "LOSS"}
+    for pattern, registry in registries.items():
+        if fnmatchcase(at, pattern) and at.count(".") == pattern.count(".") and name is not None:
+            with suppress(CasdyfError):  # a network from spandrel is in no registry
+                kind = lookup(registry, name, at)
+                return {"loss_weight": 1} | _defaults(declared(kind).settings or kind)
+    return {}
+
+
+def _defaults(kind: type) -> Options:
+    """Of a schema's keys, or of a class's arguments."""
+    if kind is type(None):
+        return {}
+    if issubclass(kind, BaseModel):
+        fields = [(name, field) for name, field in kind.model_fields.items() if not field.is_required()]
+        return to_jsonable_python({name: field.get_default(call_default_factory=True) for name, field in fields})
+    parameters = inspect.signature(kind).parameters.values()
+    return as_stored({p.name: p.default for p in parameters if p.default is not p.empty})
+
+
+def _shown(value: Any) -> str:
+    return "not set" if value is None else value if isinstance(value, str) else json.dumps(value)

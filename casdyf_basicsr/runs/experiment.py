@@ -1,0 +1,120 @@
+"""What a run was started with, as its folder records it."""
+
+import json
+import shlex
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from hashlib import file_digest
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..utils.errors import CasdyfError
+from ..utils.files import write_atomically
+from ..utils.tables import write_text
+from ..weights import FORMAT_VERSION, locate
+from .files import RunFiles
+from .image_sets import Fingerprint, open_set
+
+Options = dict[str, Any]
+RECORDS = "experiment_from_#.json"
+RESUMED_OPTIONS = "*_from_#.yml"
+
+
+@dataclass(frozen=True)
+class Experiment:
+    options: Options
+    """Checked, with their defaults and the seed."""
+    processes: int | None
+    """None if that is not known."""
+    images: dict[str, Fingerprint]
+    """By the sets' keys in `datasets`, as far as they are known."""
+    pretrained: str | None = None
+    """A digest of the file that `path.pretrain_network_g` names, if it could be read."""
+
+    @classmethod
+    def of(cls, options: Options, processes: int, datasets: Mapping[str, Any]) -> "Experiment":
+        images = {key: Fingerprint.of(dataset) for key, dataset in datasets.items()}
+        return cls(as_stored(options), processes, images, _pretrained_digest(options))
+
+    def with_network(self, section: Options | None) -> "Experiment":
+        """A fine-tune may leave keys of `network_g` to its pretrained file. Its checkpoints' `section` has them all."""
+        if not (section and pretrained_path(self.options)):
+            return self
+        return replace(self, options=self.options | {"network_g": section | (self.options.get("network_g") or {})})
+
+    def record(self, root: Path, step: int) -> None:
+        """It holds for the steps after `step`."""
+        text = json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1)
+        write_atomically(root / RECORDS.replace("#", str(step)), text.encode())
+
+
+def as_stored(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=str))
+
+
+def save_options(options: Options, path: Path) -> None:
+    """As a file that runs as it is, under the command that started the run."""
+    command = " ".join(f"{sys.argv[0]} {shlex.join(sys.argv[1:])}".splitlines())
+    write_text(path, f"# {command}\n{yaml.safe_dump(options, sort_keys=False, allow_unicode=True)}")
+
+
+def experiment_behind(files: RunFiles, state: Options, sets: Options) -> Experiment | None:
+    """The one that trained up to `state`, if its folder still tells. `sets` is the `datasets` section of today."""
+    if path := _in_force(files.numbered(RECORDS), state["iter"]):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            saved = json.loads(path.read_bytes())
+            images = {key: Fingerprint(**fields) for key, fields in saved["images"].items()}
+            return Experiment(saved["options"], saved["processes"], images, saved["pretrained"])
+    return _from_saved_options(files, state, sets)
+
+
+def _in_force(starts: list[tuple[int, Path]], step: int) -> Path | None:
+    """The last start before `step`. A run that branched off at that very step has only its own."""
+    earlier = [path for at, path in starts if at < step]
+    return earlier[-1] if earlier else next((path for at, path in starts if at == step), None)
+
+
+def _from_saved_options(files: RunFiles, state: Options, sets: Options) -> Experiment | None:
+    """Release 0.1.0 kept only the options. Its images are known only if they still lie where those say."""
+    resumed = {path: step for step, path in files.numbered(RESUMED_OPTIONS)}
+    saved = {path: options for path in files.root.glob("*.yml") if (options := _read_training_options(path))}
+    starts = sorted(((resumed.get(path, 0), path) for path in saved), key=lambda x: (x[0], x[1].stat().st_mtime))
+    if (path := _in_force(starts, state["iter"])) is None:
+        return None
+    options, images = saved[path], {}
+    for key, section in options["datasets"].items():
+        own = sets.get(key, {})
+        if section.get("type") == own.get("type") and places(section) != places(own):
+            with suppress(CasdyfError, OSError):
+                images[key] = Fingerprint.of(open_set(section | {"phase": key.split("_")[0], "keep_decoded": False}))
+    samples = state["iter"] * options["datasets"]["train"]["batch_size_per_gpu"]
+    processes, rest = divmod(state.get("position", 0), max(samples, 1))
+    known = processes and not rest and path not in resumed  # the batch may have changed
+    return Experiment(options, processes if known else None, images, _pretrained_digest(options))
+
+
+def pretrained_path(options: Options) -> str | None:
+    return (options.get("path") or {}).get("pretrain_network_g") or None
+
+
+def _pretrained_digest(options: Options) -> str | None:
+    if name := pretrained_path(options):
+        with suppress(CasdyfError, OSError), locate(name).open("rb") as file:
+            return file_digest(file, "sha256").hexdigest()
+    return None
+
+
+def places(section: Options) -> list[str]:
+    return [str(value) for key, value in sorted(section.items()) if key.startswith(("dataroot", "meta_info")) and value]
+
+
+def _read_training_options(path: Path) -> Options | None:
+    with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
+        options = yaml.safe_load(path.read_bytes())
+        if "dist_params" in options and options["train"] and options["datasets"]["train"]["batch_size_per_gpu"]:
+            return as_stored(options)
+    return None

@@ -1,0 +1,99 @@
+"""Opening a run's data sets, and knowing their images again in another place."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from hashlib import sha256
+from pathlib import Path, PurePath
+from typing import Any
+
+from ..data.sources import Source
+from ..data.stages import set_crop, stages_of
+from ..utils.errors import CasdyfError, one_line
+from ..utils.registries import lookup
+
+_SAMPLED_FILES = 8  # of each side, so that a set of any size takes about as long
+
+
+def open_set(section: Mapping[str, Any]) -> Any:
+    """The data set that `section` describes, which must hold something."""
+    kind = lookup("DATASET", section["type"], "type")
+    if kind.__module__.startswith("basicsr."):
+        _try_stock_set(kind, section)
+    dataset = kind(copy.deepcopy(section))
+    if len(dataset) == 0:
+        raise CasdyfError("it holds no images.")
+    return dataset
+
+
+def _try_stock_set(kind: Any, section: Mapping[str, Any]) -> None:
+    """BasicSR's sets meet many faults only at their first item. That opens an LMDB, so this one is thrown away."""
+    try:
+        dataset = kind(copy.deepcopy(section))
+        if crop := stages_of(section)[0].crop:
+            set_crop(dataset, crop)
+        if len(dataset):
+            dataset[0]
+    except KeyError as error:
+        raise CasdyfError(f"{kind.__name__} needs the key {error}.") from error
+    except Exception as error:  # they check their input by crashing on it
+        raise CasdyfError(f"{kind.__name__} cannot read it: {one_line(error)}") from error
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """What tells one set of images from another, wherever they lie and whether in folders or LMDBs."""
+
+    count: int
+    names: str
+    """A digest of all the names."""
+    samples: list[str | None]
+    """Digests of a few files. None stands for a damaged one, which may be mended without changing the set."""
+
+    @classmethod
+    def of(cls, dataset: Any) -> "Fingerprint":
+        """Ours list their files, and BasicSR's their `paths`. Of other sets only the length is known."""
+        sides: list[tuple[Sequence[str], Callable[[Any], bytes]]] = []
+        names: list[str] = []
+        if hasattr(dataset, "image_files"):
+            sides = [(its_names, partial(_whole_content, source)) for source, its_names in dataset.image_files()]
+            names = [name for its_names, _ in sides for name in its_names]
+        elif type(dataset).__module__.startswith("basicsr.") and isinstance(getattr(dataset, "paths", None), list):
+            rows = [list(row.values()) if isinstance(row, dict) else [row] for row in dataset.paths]
+            rows.sort(key=lambda row: PurePath(row[0]).name)
+            sides = [(paths, lambda path: Path(path).read_bytes()) for paths in zip(*rows, strict=True)]
+            names = [PurePath(path).stem for row in rows for path in row]
+        samples = [_sampled(read, name) for files, read in sides for name in _spread(files)]
+        return cls(len(dataset), _digest("\n".join(names).encode("utf-8", "surrogateescape")), samples)
+
+    def difference(self, now: "Fingerprint") -> str | None:
+        """How `now` differs from this set, in a few words."""
+        if self.count != now.count:
+            return f"{now.count} images"
+        if self.names != now.names:
+            return f"{now.count} images with other names"
+        if any(old and new and old != new for old, new in zip(self.samples, now.samples, strict=False)):
+            return f"{now.count} images with the same names and other content"
+        return None
+
+
+def _spread(files: Sequence[str]) -> list[str]:
+    last = len(files) - 1
+    return list(dict.fromkeys(files[last * at // (_SAMPLED_FILES - 1)] for at in range(_SAMPLED_FILES)))
+
+
+def _whole_content(source: Source, name: str) -> bytes:
+    source.rgb(name)  # raises if it is damaged
+    return source.content(name)
+
+
+def _sampled(read: Callable[[str], bytes], name: str) -> str | None:
+    with suppress(CasdyfError, OSError):
+        return _digest(read(name))
+    return None
+
+
+def _digest(content: bytes) -> str:
+    return sha256(content).hexdigest()[:16]

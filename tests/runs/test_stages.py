@@ -1,0 +1,82 @@
+"""Crop and batch sizes that step during a run."""
+
+import shutil
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import RUN, load
+from tiny_runs import assert_same_run, resume, start
+
+from casdyf_basicsr.data.stream import stream_from
+from casdyf_basicsr.models.train_step import TrainStep
+from casdyf_basicsr.utils.errors import CasdyfError
+
+STAGES = [
+    "datasets:train:iters=[3, 2, 1]",
+    "datasets:train:gt_sizes=[8, 16, 24]",
+    "datasets:train:mini_batch_sizes=[4, 3, 1]",
+]
+SHAPES = [(4, 3, 8, 8)] * 3 + [(3, 3, 16, 16)] * 2 + [(1, 3, 24, 24)] * 3
+
+
+@pytest.fixture
+def shapes(monkeypatch):
+    seen, feed = [], TrainStep.feed
+    monkeypatch.setattr(TrainStep, "feed", lambda step, lq, gt: (seen.append(tuple(lq.shape)), feed(step, lq, gt)))
+    return seen
+
+
+def test_sizes_step_and_resume_exactly_inside_a_stage_and_between_two(shapes):
+    start(*STAGES, "name=unbroken", "datasets:train:gt_size=~")
+    assert shapes == SHAPES
+    assert load("experiments/unbroken/training_states/8.state")["position"] == 12 + 6 + 3
+    for step, workers in ((3, 0), (4, 2)):  # 3 was saved because a stage ends there
+        state = f"path:resume_state=experiments/unbroken/training_states/{step}.state"
+        start(*STAGES, state, f"datasets:train:num_worker_per_gpu={workers}")
+        assert_same_run("unbroken", 8)
+
+    resume(*STAGES, "datasets:train:iters=[3, 2, 4]", "train:total_iter=9")
+    assert load(RUN / "training_states/9.state")["position"] == 22
+    with pytest.raises(CasdyfError, match=r"datasets\.train\.iters was \[3, 2, 4\], and is now \[2, 2, 1\]"):
+        resume(*STAGES, "datasets:train:iters=[2, 2, 1]", "train:total_iter=9")
+
+
+def test_basicsrs_own_set_follows_the_stages(shapes):
+    shutil.copytree("datasets/ITS/clear", "lq")
+    start(*STAGES, "datasets:train:type=PairedImageDataset", "datasets:train:dataroot_lq=lq")
+    assert shapes == SHAPES
+
+
+def test_lists_of_unequal_length_are_refused():
+    with pytest.raises(CasdyfError, match="gt_sizes has 2 values, so iters needs as many"):
+        start(*STAGES, "datasets:train:gt_sizes=[8, 16]")
+
+
+class Numbers:
+    def __len__(self):
+        return 7
+
+    def __getitem__(self, index):
+        return {"gt": torch.rand(())}  # seeded by its position, so it names that
+
+
+def served(stages, done, total, rank=0, processes=1):
+    section = {"iters": [steps for steps, _ in stages], "mini_batch_sizes": [batch for _, batch in stages]}
+    section |= {"num_worker_per_gpu": 0, "dataset_enlarge_ratio": 1}
+    opt = {"datasets": {"train": section}, "train": {"total_iter": total}, "manual_seed": 0, "num_gpu": 0}
+    stream = stream_from(Numbers(), opt | {"rank": rank, "world_size": processes}, done, None)
+    epochs = range(stream.first_epoch, stream.last_epoch + 1)
+    return [batch["gt"].tolist() for epoch in epochs for batch in (stream.set_epoch(epoch) or stream)]
+
+
+@given(st.lists(st.tuples(st.integers(1, 4), st.integers(1, 4)), min_size=1, max_size=4), st.integers(0, 12))
+def test_stages_use_every_sample_once_from_any_step_and_on_any_ranks(stages, done):
+    whole = served([(steps, 2 * batch) for steps, batch in stages], 0, 12)
+    expected = [2 * batch for steps, batch in stages for _ in range(steps)] + [2 * stages[-1][1]] * 12
+    assert [len(batch) for batch in whole] == expected[:12]
+    samples = [sample for batch in whole for sample in batch]
+    assert samples == served([(1, len(samples))], 0, 1)[0]
+    halves = zip(*(served(stages, done, 12, rank, 2) for rank in (0, 1)), strict=True)
+    assert [first + second for first, second in halves] == whole[done:]

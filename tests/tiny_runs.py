@@ -1,0 +1,39 @@
+"""The cheapest real runs, for tests of a run's files and not of its network."""
+
+from pathlib import Path
+
+from support import RUN, TINY_RUN, assert_identical, load, train
+
+RESUME = ["--auto_resume"]
+EDSR = "network_g={type: EDSR, num_in_ch: 3, num_out_ch: 3, num_feat: 4, num_block: 1, upscale: 1}"
+PSNR_ALONE = "val:metrics={psnr: {type: calculate_dehaze_psnr}}"
+OFTEN = ["logger:save_checkpoint_freq=2", "val:val_freq=4", "train:ema_decay=0.9", "train:total_iter=8"]
+QUIET = ["logger:use_tb_logger=false", "val:save_img=false", PSNR_ALONE]
+CHEAP = [*TINY_RUN, EDSR, *OFTEN, *QUIET]
+
+
+def start(*overrides, **settings):
+    train(*overrides, base=CHEAP, **settings)
+
+
+def resume(*overrides, **settings):
+    start(*overrides, flags=RESUME, **settings)
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def step_of(label, run=RUN):
+    return load(Path(run, f"models/net_g_{label}.pth"))["iter"]
+
+
+def archives(name=RUN.name):
+    return sorted(RUN.parent.glob(f"{name}_archived_*"))
+
+
+def assert_same_run(name, steps):
+    for file in ("models/net_g_latest.pth", "models/net_g_best.pth", f"training_states/{steps}.state"):
+        resumed, unbroken = load(RUN / file), load(RUN.with_name(name) / file)
+        assert resumed.pop("network", None) == unbroken.pop("network", None)
+        assert_identical(resumed, unbroken)
