@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import ops
 from ..utils.errors import CasdyfError, one_line
 from .scoring import Metric
 
@@ -37,8 +36,7 @@ def open_metric(kind: str, arguments: dict[str, Any], at: str) -> Metric:
 
     def measure(result: Tensor, clear: Tensor | None, device: torch.device) -> float:
         images = [result, clear] if needs_clear and clear is not None else [result]
-        with ops.full_float32():
-            return float(_model(*key, device)(*(image[None].clamp(0, 1) for image in images)))
+        return float(_model(*key, device)(*(image[None].clamp(0, 1) for image in images)))
 
     return Metric(measure, needs_clear, "lower" if model.lower_better else "higher")
 

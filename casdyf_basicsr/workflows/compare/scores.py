@@ -82,7 +82,7 @@ class Benchmark:
                 for seed in entry.seeds:
                     try:
                         result = seed.restore(index, item["lq"])
-                        scores = score(result, item.get("gt"), self.metrics, item["lq_path"], self.device)
+                        scores = score(result, item.get("gt"), self.metrics, "the image", self.device)
                     except CasdyfError as error:
                         raise CasdyfError(f"{name}, on {item['lq_path']}: {error}") from error
                     entry.scores[-1].append(scores)
