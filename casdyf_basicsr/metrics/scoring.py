@@ -44,11 +44,3 @@ def score(
 
 def averages(rows: Sequence[Scores]) -> Scores:
     return {name: fmean(row[name] for row in rows) for name in rows[0]}
-
-
-def usable_metrics(metrics, has_clear):  # noqa
-    return {name: {"type": "", **m} for name, m in metrics.items() if m is not None} | {"niqe": {"better": "lower"}}
-
-
-def lower_is_better(metric):  # noqa
-    return metric.get("better") == "lower"

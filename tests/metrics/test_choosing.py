@@ -13,6 +13,7 @@ from skimage.color import deltaE_ciede2000, rgb2lab
 from support import hazed, scene
 
 from casdyf_basicsr.images import to_tensor
+from casdyf_basicsr.inference import Restorer
 from casdyf_basicsr.metrics import calculate_dehaze_ciede2000
 from casdyf_basicsr.metrics.choosing import metrics_for
 from casdyf_basicsr.metrics.scoring import score
@@ -106,6 +107,7 @@ def test_pyiqas_metrics_that_need_no_download():
 
     hazy, clear = to_tensor(HAZY)[None], to_tensor(CLEAR)[None]
     unweighted = {"type": "lpips", "pretrained": False, "pnet_rand": True}
+    Restorer(torch.nn.Identity(), exact=True)(hazy)  # pyiqa reads precision flags that this sets and restores
     before = torch.get_rng_state()
     found = scores({"piqe": {}, "gmsd": {}, "pyiqa_psnr": {}, "psnr": {}, "seeded": unweighted})
     assert torch.equal(torch.get_rng_state(), before)

@@ -12,7 +12,12 @@ from support import casdyf, evaluate, load, read_csv, save, train
 from torch import nn
 
 from casdyf_basicsr import Contract
+from casdyf_basicsr.data import PairedHazeDataset
 from casdyf_basicsr.images import read_photo
+from casdyf_basicsr.inference import Restorer
+from casdyf_basicsr.metrics.settings import ValidationSettings
+from casdyf_basicsr.models.validation import Validation
+from casdyf_basicsr.runs.stopping import StopRequest
 from casdyf_basicsr.utils.errors import CasdyfError
 
 HALF = {"mean": [0.5] * 3, "std": [0.5] * 3}
@@ -140,3 +145,14 @@ def test_a_test_can_save_its_results_and_score_nothing():
         {"image": "hazy/1.png"}
     ]
     assert saved() == {"1.png": 150}
+
+
+def test_training_gets_a_few_small_pictures_from_across_the_set():
+    for level in range(8):
+        save(f"hazy/{level}.png", np.full((10, 640, 3), level, np.uint8))
+    dataset = PairedHazeDataset({"name": "greys", "dataroot_lq": "hazy", "phase": "val"})
+    validation = Validation(Restorer(Gain().eval()), ValidationSettings(metrics=None), True, None)
+    validation.run(dataset, StopRequest())
+    assert [(picture.shape, picture[0, -1, 0]) for picture in validation.pictures] == [
+        ((5, 644, 3), level) for level in (0, 2, 4, 6)
+    ]

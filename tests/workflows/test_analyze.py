@@ -48,8 +48,10 @@ def test_analyze_draws_three_figures_and_explains_the_papers_count(monkeypatch):
 
 
 def test_networks_are_called_by_their_runs_not_their_paths():
-    paths = [tiny_checkpoint(f"experiments/mine/models/net_g_{step}.pth") for step in ("latest", "best")]
-    assert list(run.open_networks([*paths, tiny_checkpoint("some/where.pth")], [])) == ["mine", "mine best", "where"]
+    paths = [*(f"experiments/mine/models/net_g_{step}.pth" for step in ("latest", "best")), "some/where.pth"]
+    for path in paths:
+        tiny_checkpoint(path, num_rmb=0, branching="split")
+    assert list(run.open_networks(paths, [])) == ["mine", "mine best", "where"]
 
 
 def test_any_network_is_analysed_by_its_contract():

@@ -57,7 +57,7 @@ def frequency_response(kernels: np.ndarray, dilation: int) -> np.ndarray:
 
 def draw_frequency_responses(name: str, network: Network) -> Figure:
     """The paper's two classic kernels at each dilation; then the network's own filters, if its contract names any."""
-    filters = network.contract.filters(bare(network))
+    filters = sorted(network.contract.filters(bare(network)), key=lambda conv: conv.dilation)
     dilations = [conv.dilation[0] for conv in filters] or _PAPER_DILATIONS
     rows = [(kind, [frequency_response(kernel, d) for d in dilations]) for kind, kernel in _CLASSIC_KERNELS.items()]
     if filters:
