@@ -1,5 +1,6 @@
 """Running the CUDA path without a GPU. Fake tensors have CUDA's devices, types and layouts, but no values."""
 
+import re
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager, nullcontext
 from unittest.mock import patch
@@ -22,13 +23,11 @@ class Watch(TorchDispatchMode):
         self.waits, self.convolutions, self.lost_layout = 0, [], []
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        if operation is aten._local_scalar_dense.default and args[0].is_cuda:
-            self.waits += 1
+        if operation is aten._local_scalar_dense.default:
+            self.waits += args[0].is_cuda
             return args[0].dtype == torch.bool or 0  # "all is finite", and "no step was skipped"
         name = operation.name()
-        if name.startswith("aten::_fused_adam") or (
-            name.startswith("aten::_foreach") and name.split(".")[0][-1] == "_"
-        ):
+        if re.match(r"aten::(_fused_adam|_foreach\w+_\b)", name):  # fake tensors lack these
             assert len({x.device for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)}) == 1, name
             return None
         if operation in (aten.convolution.default, aten.convolution_backward.default):

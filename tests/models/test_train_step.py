@@ -175,7 +175,8 @@ def test_a_compiled_network_takes_the_same_step_and_keeps_its_names(device):
     for compiled in (False, True):
         step, _ = make_step(own := copy.deepcopy(network), device, compile=compiled, precision="fp32")
         torch.manual_seed(1)
-        with ops.full_float32():
+        # On the CPU, PyTorch's C++ build would add a minute and test nothing of ours.
+        with ops.full_float32(), torch.compiler.set_stance(force_backend="aot_eager" if device == "cpu" else None):
             take(step)
         ends.append((step.update.message, list(own.state_dict())))
     torch.testing.assert_close(ends[0][0], ends[1][0], atol=1e-4, rtol=1e-3)

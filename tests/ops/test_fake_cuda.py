@@ -6,9 +6,13 @@ from unittest.mock import patch
 import pytest
 import torch
 from fake_cuda import CUDA, fake_cuda
+from torch import nn
 
 from casdyf_basicsr import ops
-from casdyf_basicsr.archs import CasDyFNet
+from casdyf_basicsr.archs import CasDyFNet, Contract
+from casdyf_basicsr.archs.casdyf.layers import Conv
+from casdyf_basicsr.archs.casdyf.rmb import ResidualMultiscaleBlock
+from casdyf_basicsr.archs.foreign import Adapted
 from casdyf_basicsr.inference import Restorer, restorer
 from casdyf_basicsr.losses import MultiScaleFrequencyLoss, Objective
 from casdyf_basicsr.models.settings import TrainSettings
@@ -32,6 +36,11 @@ def network_on_cuda():
 
 def make_step(network, **settings):
     return TrainStep(network, None, Objective(MultiScaleFrequencyLoss()), TrainSettings(total_iter=9, **settings))
+
+
+def take(step):
+    step.feed(torch.rand(3, 3, 16, 16), torch.rand(3, 3, 16, 16))
+    step.run()
 
 
 def runs_out_of_memory(*methods):
@@ -65,23 +74,33 @@ def test_running_out_of_memory_every_way_gets_one_line(watch):
         Restorer(network_on_cuda())(torch.rand(1, 3, 8, 8))
 
 
-def test_a_float16_step_and_one_resumed_from_the_cpu(monkeypatch):
-    on_cpu = make_step(CasDyFNet(width=8, num_rmb=1))
-    on_cpu.feed(*torch.rand(2, 2, 3, 8, 8))
-    on_cpu.run()
+def test_a_float16_step(watch):
+    step = make_step(network_on_cuda())
+    watch.waits = 0
+    take(step)
+    assert (step.precision, watch.waits, watch.lost_layout) == ("fp16", 0, [])
+
+
+def test_a_run_from_the_cpu_resumes(monkeypatch):
+    def small():
+        network = nn.Sequential(Conv(3, 8, 3), nn.BatchNorm2d(8), ResidualMultiscaleBlock(4, 2), Conv(8, 3, 1))
+        return Adapted(network, Contract(half=True))
+
+    on_cpu = make_step(small())
+    take(on_cpu)
     state = copy.deepcopy(on_cpu.update.state_dict())
 
     monkeypatch.setenv(ops.FAST_GPU_VARIABLE, "0")
     with fake_cuda() as watch:
-        step = make_step(network_on_cuda())
+        with CUDA:
+            network = small()
+        step = make_step(network)
         step.update.load_state_dict(state)
-        assert step.precision == "fp16"
         assert {x.device for moments in step.update.optimizer.state.values() for x in moments.values()} == {CUDA}
         watch.waits = 0
         for _ in range(2):  # the second casts all weights at once
-            step.feed(torch.rand(3, 3, 16, 16), torch.rand(3, 3, 16, 16))
-            step.run()
-    assert (watch.waits, watch.lost_layout) == (0, [])
+            take(step)
+    assert (step.precision, watch.waits) == ("fp16", 0)
 
 
 @pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="PyTorch 2.9 added fp32_precision")

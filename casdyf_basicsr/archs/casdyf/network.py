@@ -167,12 +167,13 @@ class CasDyFNet(Network):
         self.heads = nn.ModuleList(Conv(width, 3, 3) for width in widths)
         self.built = None if any(isinstance(module, OwnPart) for module in self.modules()) else _structure(self)
 
+    def _open(self, image: Tensor) -> Tensor:
+        return ops.activate(call(self.stem, image), "lrelu")
+
     def compute(self, hazy: Tensor) -> list[Tensor]:
         images = [hazy[:, :, ::step, ::step].contiguous(memory_format=torch.channels_last) for step in (1, 2, 4)]
 
-        x = ops.local(
-            lambda image: ops.activate(call(self.stem, image), "lrelu"), images[0], reach=ops.reach(self.stem)
-        )
+        x = ops.local(self._open, images[0], reach=ops.reach(self.stem))
         skips = []
         for level, encoder in enumerate(self.encoders):
             if level > 0:

@@ -137,7 +137,7 @@ def _onnxruntime(trial: Trial) -> Call:
 
 def _matrix_product(trial: Trial) -> Call:
     """As many multiply-accumulates as the network needs for the image, as square float32 products."""
-    per_pixel = count_macs(CasDyFNet(width=trial.width).eval())["Global"] / 256**2
+    per_pixel = count_macs(CasDyFNet(width=trial.width).eval()).total() / 256**2
     rows = round(per_pixel * trial.case.shape[2] * trial.case.shape[3] / _MATRIX_SIDE**2)
     left, right, out = torch.rand(3, _MATRIX_SIDE, _MATRIX_SIDE, device=trial.device)
     heights = [min(rows - start, _MATRIX_SIDE) for start in range(0, rows, _MATRIX_SIDE)]
