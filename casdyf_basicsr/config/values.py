@@ -25,7 +25,7 @@ _PLAIN_FORMS = {
 }
 _TEXT_KEY = re.compile(
     "name|suffix|_base_|imports|project|resume_id|resume_state|meta_info_file|(dataroot|pretrain_network|param_key)_.*"
-    "|.*_root"
+    "|.*_root|filename_tmpl.*"
 )
 _TEXT_SECTIONS = ("sources", "sets", "hazy", "clear", "out", "show")  # of a comparison
 # As pasted from a web page. One inside a word may belong to a folder's name.

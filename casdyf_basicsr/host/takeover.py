@@ -61,7 +61,11 @@ def _take_over_our_runs(stock_parse_options: Callable[..., Any]) -> Callable[...
 
     @wraps(stock_parse_options)
     def parse_options(*args: Any, **kwargs: Any) -> Any:  # forks add arguments
-        while replaced:  # left from an earlier run in this process
+        if replaced:  # by an earlier run in this process, which may also still hold its log and its lock
+            from .pipeline import finish
+
+            finish()
+        while replaced:
             namespace, name, stock = replaced.pop()
             namespace[name] = stock
         lacks_file = _is_our_command() and _option_file() is None  # our reader says where to get one

@@ -85,9 +85,10 @@ def test_a_class_registered_after_ours_takes_the_name_and_is_trained():
 
 
 def test_a_training_script_that_lacks_a_function_is_refused(monkeypatch):
-    monkeypatch.delattr(sys.modules["basicsr.train"], "load_resume_state")
+    script = {name: value for name, value in vars(basicsr.train).items() if name != "load_resume_state"}
+    monkeypatch.setattr(sys, "argv", ["train.py", "-opt", TRAIN_ITS, "--force_yml", *QUICK])
     with pytest.raises(CasdyfError, match=r"train\.py lacks load_resume_state"):
-        train()
+        eval("parse_options('.')", script)
     assert not Path("experiments").exists()
 
 
