@@ -1,6 +1,7 @@
-"""Running a trained network on whole images of any size."""
+"""Running a trained network on whole images of any size, and on videos."""
 
 from .arrays import dehaze
+from .dehazer import Dehazer
 from .restorer import Restorer
 
-__all__ = ["Restorer", "dehaze"]
+__all__ = ["Dehazer", "Restorer", "dehaze"]

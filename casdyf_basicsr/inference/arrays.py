@@ -1,24 +1,39 @@
-"""Dehazing an image that is in memory."""
+"""Dehazing images that are in memory."""
+
+from typing import TypeVar
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
-from ..images import to_array, to_tensor
 from ..utils.errors import CasdyfError
-from .restorer import Restorer
+from .dehazer import Dehazer
+
+Images = TypeVar("Images", np.ndarray, Tensor)
 
 
-def dehaze(network: nn.Module, image: np.ndarray) -> np.ndarray:
-    """Dehaze an H×W×3 RGB array (uint8, uint16, or float in [0, 1]). The result has its shape and type."""
-    return restore_array(Restorer(network), image)
+def dehaze(network: nn.Module, image: Images, strength: float = 1) -> Images:
+    """Dehaze an H×W×3 RGB array (uint8, uint16, or float in [0, 1]), or an N×3×H×W tensor of floats in [0, 1].
+
+    The result has the input's shape, type and device. `strength` goes from 0, which changes nothing, to 2.
+    """
+    dehazer = Dehazer(network, strength)
+    if isinstance(image, Tensor):
+        if image.ndim != 4 or image.shape[1] != 3 or image.numel() == 0:
+            raise CasdyfError(f"Expected an N×3×H×W RGB tensor, not one of shape {tuple(image.shape)}.")
+        if not (image.is_floating_point() and _in_unit_range(image)):
+            raise CasdyfError(f"Expected a tensor of floats in [0, 1], not {_span(image.detach())}.")
+        return dehazer.tensor(image).to(image.dtype)
+    array = np.asarray(image)
+    if array.ndim != 3 or array.shape[2] != 3 or array.size == 0:
+        raise CasdyfError(f"Expected an H×W×3 RGB array, not one of shape {array.shape}.")
+    if array.dtype not in (np.uint8, np.uint16) and not (array.dtype.kind == "f" and _in_unit_range(array)):
+        raise CasdyfError(f"Expected uint8, uint16 or floats in [0, 1], not {_span(array)}.")
+    return dehazer.array(array)
 
 
-def restore_array(restorer: Restorer, image: np.ndarray) -> np.ndarray:
-    image = np.asarray(image)
-    if image.ndim != 3 or image.shape[2] != 3 or image.size == 0:
-        raise CasdyfError(f"Expected an H×W×3 RGB array, not one of shape {image.shape}.")
-    in_unit_range = image.dtype.kind == "f" and image.min() > -0.5 and image.max() < 1.5
-    if image.dtype not in (np.uint8, np.uint16) and not in_unit_range:
-        span = f"{image.dtype} from {image.min()} to {image.max()}"
-        raise CasdyfError(f"Expected uint8, uint16 or floats in [0, 1], not {span}.")
-    return to_array(restorer(to_tensor(image)[None])[0], image.dtype)
+def _in_unit_range(image: np.ndarray | Tensor) -> bool:
+    return bool(image.min() > -0.5 and image.max() < 1.5)
+
+
+def _span(image: np.ndarray | Tensor) -> str:
+    return f"{image.dtype} from {image.min()} to {image.max()}"

@@ -2,18 +2,23 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..images import SUFFIXES, Photo, list_images, png_names, read_photo, side_by_side, write_photo
+import cv2
+import torch
+
+from ..images import list_photos, passed_over_note, png_names, read_photo, result_names, side_by_side, write_photo
 from ..utils.errors import CasdyfError
 from ..utils.files import refuse_to_replace
-from .arrays import restore_array
-from .restorer import Restorer
+from ..utils.progress import track
+from .dehazer import Dehazer
 
-# Photos that we can't open are reported, not passed over as stray files.
-_UNREADABLE = {".heic", ".heif", ".avif", ".jxl", ".gif", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf"}
+_KEPT_CONTAINERS = {".mp4", ".m4v", ".mov", ".mkv", ".webm"}
+# The rest hold today's codecs badly or not at all, and become Matroska, which holds any sound.
+VIDEO_SUFFIXES = {*_KEPT_CONTAINERS, ".avi", ".mts", ".m2ts", ".mpg", ".mpeg", ".wmv", ".flv", ".3gp", ".ogv"}
 BEFORE_AFTER_FOLDER = "before_after"
 
 
@@ -24,19 +29,34 @@ class Job:
     before_after: Path | None
 
     @property
+    def is_video(self) -> bool:
+        return _is_video(self.source)
+
+    @property
     def targets(self) -> list[Path]:
         return [self.result] if self.before_after is None else [self.result, self.before_after]
 
 
-def plan(inputs: Sequence[Path], out: Path, png: bool = False, before_after: bool = False) -> list[Job]:
-    """Raises before anything is written if a result would land on an input or on another result."""
-    sources = _sources(inputs, out)
-    names = list(sources.values())
-    results, pictures = png_names(names) if png else names, png_names(names)
+def plan(
+    inputs: Sequence[Path], out: Path, png: bool = False, before_after: bool = False
+) -> tuple[list[Job], list[Path]]:
+    """The jobs, and the folders' other files, which are neither photos nor videos.
+
+    Raises before anything is written if a result would land on an input or on another result.
+    """
+    sources, passed_over = _sources(inputs, out)
+    photos = {source: name for source, name in sources.items() if not _is_video(source)}
+    names = list(photos.values())
     jobs = [
         Job(source, out / result, out / BEFORE_AFTER_FOLDER / picture if before_after else None)
-        for source, result, picture in zip(sources, results, pictures, strict=True)
+        for source, result, picture in zip(photos, result_names(names, png), png_names(names), strict=True)
     ]
+    for source, name in sources.items():
+        if source not in photos:
+            result = out / name
+            jobs.append(
+                Job(source, result if result.suffix.lower() in _KEPT_CONTAINERS else result.with_suffix(".mkv"), None)
+            )
     originals = {_identity(source) for source in sources if source.exists()}
     owners: dict[Path, Path] = {}
     for job in jobs:
@@ -45,40 +65,76 @@ def plan(inputs: Sequence[Path], out: Path, png: bool = False, before_after: boo
                 raise CasdyfError(f"{target} is an input, and is never overwritten. Choose another output folder.")
             if owners.setdefault(target, job.source) != job.source:
                 raise CasdyfError(f"{owners[target]} and {job.source} would both become {target}. Run them apart.")
-    return jobs
+    return jobs, passed_over
 
 
-def run(job: Job, restorer: Restorer, overwrite: bool = False) -> None:
+def run(job: Job, dehazer: Dehazer, overwrite: bool = False) -> None:
+    """Whatever stops this job alone is raised as a CasdyfError that names its file."""
     refuse_to_replace(job.targets, overwrite)
-    photo = read_photo(job.source)
     try:
-        dehazed = photo.with_rgb(restore_array(restorer, photo.rgb))
-    except CasdyfError as error:
-        raise CasdyfError(f"{job.source}: {error}") from error
+        (_run_video if job.is_video else _run_photo)(job, dehazer)
+    except (MemoryError, RuntimeError, cv2.error) as error:
+        if not _is_out_of_memory(error):
+            raise
+        raise CasdyfError(f"{job.source}: there is not enough memory for it.") from None
+
+
+def _run_photo(job: Job, dehazer: Dehazer) -> None:
+    photo = read_photo(job.source)
+    with _naming(job.source):
+        dehazed = photo.with_rgb(dehazer.array(photo.rgb))
     write_photo(job.result, dehazed)
     if job.before_after is not None:
-        write_photo(job.before_after, Photo(side_by_side([photo.colour, dehazed.colour]), profile=photo.profile))
+        write_photo(job.before_after, photo.showing(side_by_side([photo.colour, dehazed.colour])))
 
 
-def _sources(inputs: Sequence[Path], out: Path) -> dict[Path, str]:
+def _run_video(job: Job, dehazer: Dehazer) -> None:
+    from . import video  # FFmpeg's libraries take a while to load
+
+    with _naming(job.source), closing(video.dehaze_video(job.source, job.result, dehazer)) as frames:
+        for _ in track(frames, f"{job.source.name} on {dehazer.device}", video.count_frames(job.source)):
+            pass
+
+
+@contextmanager
+def _naming(source: Path) -> Iterator[None]:
+    try:
+        yield
+    except CasdyfError as error:
+        raise CasdyfError(f"{source}: {error}") from error
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """PyTorch's CPU allocator and OpenCV have no class of error for it."""
+    marks = ("DefaultCPUAllocator", "bad_alloc", "Insufficient memory", "out of memory")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(mark in str(error) for mark in marks)
+
+
+def _is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def _sources(inputs: Sequence[Path], out: Path) -> tuple[dict[Path, str], list[Path]]:
     """Each file with its name below `out`. Where inputs share a name, they keep the folders that tell them apart."""
     inputs = list(dict.fromkeys(Path(os.path.normpath(path.absolute())) for path in inputs))
     found: dict[Path, str] = {}
+    passed_over: list[Path] = []
     for path in inputs:
         if not path.is_dir():
             found.setdefault(path, path.name)
             continue
-        names = list_images(path, {*SUFFIXES, *_UNREADABLE})
-        if path.resolve() in out.resolve().parents and out.is_dir() and list_images(out):
+        names, others = list_photos(path, VIDEO_SUFFIXES)
+        if path.resolve() in out.resolve().parents and out.is_dir() and list_photos(out, VIDEO_SUFFIXES)[0]:
             raise CasdyfError(f"{out} lies inside {path}, so its images would be inputs too. Choose a folder outside.")
         if not names:
-            raise CasdyfError(f"{path} holds no images.")
+            raise CasdyfError(f"{path} holds no images or videos. {passed_over_note(others)}".strip())
+        passed_over += [path / name for name in others]
         for name in names:
             found.setdefault(path / name, name)
     if len(inputs) > 1 and max(Counter(found.values()).values()) > 1:
         common = os.path.commonpath(inputs)
-        return {source: source.relative_to(common).as_posix() for source in found}
-    return found
+        found = {source: source.relative_to(common).as_posix() for source in found}
+    return found, passed_over
 
 
 def _identity(path: Path) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """CasDyFPhoto: this project's own network for real photos. It is not the paper's, and has none of its scores."""
 
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -69,7 +70,7 @@ class CasDyFPhoto(Network):
         # Every list runs from 64×64 to 8×8.
         self.downs = nn.ModuleList(map(_halving, [5, *widths], widths))
         self.encoders = nn.ModuleList([*map(Residual, widths[:3]), CasDyFBlock(widths[3], BlockSettings(num_rmb=1))])
-        self.ups = nn.ModuleList(Conv(coarse, fine, 1) for fine, coarse in zip(widths, widths[1:], strict=False))
+        self.ups = nn.ModuleList(Conv(coarse, fine, 1) for fine, coarse in pairwise(widths))
         self.decoders = nn.ModuleList(map(Residual, widths[:3]))
         self.transmission = nn.Conv2d(widths[0], 2, 3, padding=1, padding_mode="replicate")
         self.airlight = nn.Conv2d(widths[3], 4, 1)
