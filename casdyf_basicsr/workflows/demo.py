@@ -6,59 +6,99 @@ import cv2
 import numpy as np
 import skimage.data
 import yaml
+from torch import Tensor
 
-from ..data import SyntheticHazeDataset
+from ..config import read_options
+from ..data.haze import random_depth, simple_haze
 from ..host.entry_points import run_pipeline
-from ..images import Photo, side_by_side, to_array, write_photo
+from ..images import Photo, to_array, to_tensor, write_photo
 from ..inference import Restorer
 from ..metrics import calculate_dehaze_psnr
-from ..utils.tables import write_text
+from ..runs.files import RunFiles
+from ..utils.devices import pick_device
+from ..utils.files import write_atomically
 from ..weights import load_network
+from . import figures
 
 NAME = "casdyf_demo"
+DATA = Path("datasets", NAME)
+OPTIONS = DATA / "train_demo.yml"
 _SHORT_SIDE = 112  # a crop then shows much of a photo, as the network's pooling needs
+_AIRLIGHT = 0.7, 1.0
+_BETAS = 0.9, 1.6  # the picture's rows
 
 
-def run_demo(steps: int) -> tuple[float, float, Path]:
-    """Returns the PSNR of a photo that training never saw, before and after, and a picture of it."""
-    data = Path("datasets", NAME)
-    training = [
-        skimage.data.astronaut(),
-        skimage.data.chelsea(),
-        skimage.data.rocket(),
-        skimage.data.stereo_motorcycle()[0],
-    ]
-    for number, photo in enumerate(training, 1):
-        write_photo(data / "train" / f"{number}.png", Photo(_shrink(photo)))
-    write_photo(data / "unseen" / "coffee.png", Photo(_shrink(skimage.data.coffee())))
+def run_demo(steps: int | None = None) -> tuple[float, float, Path]:
+    """Returns the PSNR of a photo that training never saw, before and after, and a picture of it.
 
-    haze = {"type": SyntheticHazeDataset.__name__, "airlight": [0.7, 1.0]}
-    unseen = {"name": "unseen", "dataroot_gt": str(data / "unseen"), "hazes_per_image": 8, **haze}
+    The photos and the option file are written only where they are missing, so the user's edits stay and count.
+    """
+    _write_photos()
+    if OPTIONS.exists():
+        print(f"Training with {OPTIONS} as it is. Delete it to get the demo's own again.")
+    else:
+        write_atomically(OPTIONS, yaml.safe_dump(_options(), sort_keys=False).encode())
+    options = read_options(OPTIONS)
+    overrides = [] if steps is None else [f"train:total_iter={steps}"]
+    if options.get("num_gpu", "auto") == "auto":  # a real run would stop at an unusable GPU
+        overrides.append(f"num_gpu={int(pick_device().type == 'cuda')}")
+    run_pipeline(["-opt", str(OPTIONS), *(["--force_yml", *overrides] if overrides else [])], is_train=True)
+
+    run = Path((options.get("path") or {}).get("experiments_root") or "experiments", str(options["name"])).expanduser()
+    restorer = Restorer(load_network(RunFiles(run).checkpoint("latest")), exact=True)
+    clear, generator = to_tensor(skimage.data.coffee()), np.random.default_rng(0)
+    depths = [to_tensor(random_depth(generator, clear.shape[1:])[..., None]) for _ in _BETAS]
+    hazy = [simple_haze(generator, clear, depth, _AIRLIGHT, (x, x)) for depth, x in zip(depths, _BETAS, strict=True)]
+    columns = {"Hazy": hazy, "Dehazed by the demo's network": [restorer(image[None])[0] for image in hazy]}
+    picture = run / "hazy_dehazed_clear.png"
+    before, after = _draw(picture, columns, clear)
+    return before, after, picture
+
+
+def _write_photos() -> None:
+    photos = {
+        "train/1.png": skimage.data.astronaut(),
+        "train/2.png": skimage.data.chelsea(),
+        "train/3.png": skimage.data.rocket(),
+        "train/4.png": skimage.data.stereo_motorcycle()[0],
+        "unseen/coffee.png": skimage.data.coffee(),
+    }
+    for name, photo in photos.items():
+        if not (DATA / name).exists():
+            factor = _SHORT_SIDE / min(photo.shape[:2])
+            write_photo(DATA / name, Photo(cv2.resize(photo, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA)))
+
+
+def _options() -> dict[str, object]:
+    def photos(folder: str) -> dict[str, object]:
+        return {"type": "SyntheticHazeDataset", "dataroot_gt": str(DATA / folder), "airlight": list(_AIRLIGHT)}
+
     loading = {"gt_size": 64, "use_hflip": True, "use_rot": True, "batch_size_per_gpu": 4, "num_worker_per_gpu": 0}
-    options = {
+    return {
         "name": NAME,
         "model_type": "DehazeModel",
         "manual_seed": 0,
-        "datasets": {"train": {"dataroot_gt": str(data / "train"), **haze, **loading}, "val": unseen},
+        "datasets": {
+            "train": photos("train") | loading,
+            "val": {"name": "unseen", **photos("unseen"), "hazes_per_image": 8},
+        },
         "network_g": {"type": "CasDyFNet", "width": 16},
-        "train": {"total_iter": steps, "optim_g": {"lr": 1e-3}, "clip_grad_norm": 0.001},
+        "train": {"total_iter": 150, "optim_g": {"lr": 1e-3}, "clip_grad_norm": 0.001},
         "val": {"val_freq": 50},
         "logger": {"print_freq": 10},
     }
-    write_text(data / "train_demo.yml", yaml.safe_dump(options, sort_keys=False))
-    run_pipeline(["-opt", str(data / "train_demo.yml")], is_train=True)
-
-    run = Path("experiments", NAME)
-    restorer = Restorer(load_network(run / "models" / "net_g_latest.pth"), exact=True)
-    dataset = SyntheticHazeDataset(unseen | {"phase": "val"})
-    items = [dataset[index] for index in range(len(dataset))]
-    triples = [(item["lq"], restorer(item["lq"][None])[0], item["gt"]) for item in items]
-    before, after = (np.mean([calculate_dehaze_psnr(images[at], images[2]) for images in triples]) for at in (0, 1))
-    rows = [side_by_side([to_array(image) for image in images]) for images in triples[:3]]
-    write_photo(run / "hazy_dehazed_clear.png", Photo(np.concatenate(rows)))
-    return float(before), float(after), run / "hazy_dehazed_clear.png"
 
 
-def _shrink(photo: np.ndarray) -> np.ndarray:
-    factor = _SHORT_SIDE / min(photo.shape[:2])
-    return cv2.resize(photo, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA)
+def _draw(path: Path, columns: dict[str, list[Tensor]], clear: Tensor) -> list[float]:
+    """A row for each haze, ending in the clear photo. Returns each column's mean PSNR."""
+    figure, axes = figures.grid(len(_BETAS), len(columns) + 1, cell=(4.6, 3.3))
+    means = []
+    for column, (title, images) in enumerate(columns.items()):
+        scores = [float(calculate_dehaze_psnr(image, clear)) for image in images]
+        for axis, image, score in zip(axes[:, column], images, scores, strict=True):
+            figures.show(axis, to_array(image), f"{title}: {score:.1f} dB")
+        means.append(float(np.mean(scores)))
+    for axis in axes[:, -1]:
+        figures.show(axis, to_array(clear), "The clear photo, never trained on (Rachel Michetti, CC0)")
+    write_atomically(path, figures.as_png(figure))
+    return means

@@ -1,0 +1,72 @@
+"""The `photo` weights at their everyday jobs: a 12-megapixel array, that photo as a JPEG, and 1080p video."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import av
+import cv2
+import numpy as np
+import skimage.data
+import torch
+
+from ...images import Photo, write_photo
+from ...inference import Dehazer, dehaze, photos
+from ...weights import load_network
+from ..costs import time_calls
+
+_FRAMES = 90
+_COMMAND = """
+from casdyf_basicsr.cli import app
+app(standalone_mode=False)
+from casdyf_basicsr.workflows.costs import peak_process_bytes
+print(peak_process_bytes())
+"""
+
+
+def time_photos(device: torch.device, repeats: int = 3) -> dict[str, float]:
+    """Medians, by what they measure. The command's includes starting Python; the video's, decoding and encoding."""
+    network, photo = load_network("photo", device), _hazy_photo()
+    array = time_calls(lambda: dehaze(network, photo), device, repeats)
+    with TemporaryDirectory() as name:
+        root = Path(name)
+        write_photo(root / "photo.jpg", Photo(photo))
+        commands = [_run_command(root / "photo.jpg", root / "out", device) for _ in range(repeats)]
+        _write_pan(root / "pan.mp4", photo)
+        job, dehazer = photos.Job(root / "pan.mp4", root / "out" / "pan.mp4", None), Dehazer(network)
+        video = time_calls(lambda: photos.run(job, dehazer, overwrite=True), device, 1)
+    return {
+        "12-megapixel array, s": array.milliseconds / 1000,
+        "12-megapixel JPEG by the command, s": median(seconds for seconds, _ in commands),
+        "12-megapixel JPEG by the command, peak GiB": max(peak for _, peak in commands) / 2**30,
+        "1080p video, frames a second": _FRAMES * 1000 / video.milliseconds,
+    }
+
+
+def _hazy_photo() -> np.ndarray:
+    """4000×3000, with a sensor's grain, since a smooth picture would flatter the codecs."""
+    clear = cv2.resize(skimage.data.stereo_motorcycle()[0], (4000, 3000), interpolation=cv2.INTER_CUBIC)
+    return cv2.convertScaleAbs(clear, alpha=0.5, beta=100) + np.random.default_rng(0).integers(
+        0, 6, clear.shape, np.uint8
+    )
+
+
+def _run_command(source: Path, out: Path, device: torch.device) -> tuple[float, int]:
+    """Its seconds and its peak bytes."""
+    arguments = ["dehaze", str(source), "-o", str(out), "--overwrite", "--device", str(device)]
+    start = time.perf_counter()
+    done = subprocess.run([sys.executable, "-c", _COMMAND, *arguments], capture_output=True, text=True, check=True)
+    return time.perf_counter() - start, int(done.stdout.split()[-1])
+
+
+def _write_pan(path: Path, photo: np.ndarray) -> None:
+    with av.open(str(path), "w") as file:
+        stream = file.add_stream("libx264", 30, options={"crf": "20", "preset": "veryfast"})
+        stream.width, stream.height = 1920, 1080
+        for number in range(_FRAMES):
+            view = photo[900 + 2 * number :, 500 + 6 * number :][:1080, :1920]
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(view))))
+        file.mux(stream.encode())
