@@ -16,9 +16,9 @@ datasets:
     haze: realistic
     airlight: [0.4, 1.0]
     beta: [0.1, 2.8]
-    gt_size: 128  # the size that the network sees
-    batch_size_per_gpu: 48
-    num_worker_per_gpu: 14  # making the haze is most of the work: about one for each core
+    gt_size: 96  # the size that the network sees
+    batch_size_per_gpu: 16
+    num_worker_per_gpu: 0  # enough on a CPU; a GPU needs 8 or more
   val:
     name: unseen
     type: SyntheticHazeDataset
@@ -27,7 +27,7 @@ datasets:
     haze: realistic
     airlight: [0.4, 1.0]
     beta: [0.1, 2.8]
-    gt_size: 128
+    gt_size: 96
     hazes_per_image: 16
 
 network_g:
@@ -41,7 +41,7 @@ train:
     type: AdamW
     lr: !!float 2e-3
     betas: [0.9, 0.99]
-    weight_decay: 0.05
+    weight_decay: 0.02
   scheduler:
     type: CosineAnnealingRestartLR
     eta_min: !!float 1e-5
@@ -49,15 +49,15 @@ train:
     type: MultiScaleFrequencyLoss
     frequency_weight: 0.02
   clip_grad_norm: 0.5
-  ema_decay: 0.99
+  ema_decay: 0.995
 
 val:
-  val_freq: 4000
+  val_freq: 1000
   metrics:
     psnr:
       type: calculate_dehaze_psnr
 
 logger:
-  print_freq: 500
-  save_checkpoint_freq: 4000
+  print_freq: 50
+  save_checkpoint_freq: 1000
   use_tb_logger: true

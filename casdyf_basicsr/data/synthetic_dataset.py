@@ -36,7 +36,7 @@ class SyntheticHazeDataset(Dataset[Item]):
         self._depth_maps: dict[str, Path] = {}
         if settings.dataroot_depth is not None:
             root = Path(settings.dataroot_depth).expanduser()
-            partners = Partners(list_images(root, {*SUFFIXES, ".npy"}), root)
+            partners = Partners(list_images(root, {*SUFFIXES, ".npy"}), root, self.names)
             for name in self.names:
                 folder, stem = folder_and_stem(name)
                 self._depth_maps[name] = root / partners.find(folder, [stem], self.clear.path(name))

@@ -11,10 +11,12 @@ import pytest
 import tifffile
 import torch
 from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
-from support import casdyf, cut_off, save, scene, tiny_checkpoint
+from support import casdyf, cut_off, hazed, save, scene, tiny_checkpoint
 
 from casdyf_basicsr import dehaze, load_network
 from casdyf_basicsr.images import read_photo
+from casdyf_basicsr.inference import Dehazer
+from casdyf_basicsr.inference.dark_channel import dark_channel_prior
 from casdyf_basicsr.utils.errors import CasdyfError
 
 RGB = scene(0, 13, 21)
@@ -182,9 +184,46 @@ def test_bad_files_are_reported_and_the_rest_go_on(run):
     assert "huge.png is larger than the limit of 250 megapixels" in result.stderr
 
 
-def test_without_weights_it_says_where_to_get_some():
-    with pytest.raises(CasdyfError, match=r"github\.com/dauing/CasDyF-Net.*casdyf train"):
-        casdyf("dehaze", "a.png")
+def test_it_needs_no_weights_and_takes_dcp_and_a_strength():
+    hazy = hazed(scene(0, 40, 60))
+    save("a.png", hazy)
+    prior = dark_channel_prior(np.float32(hazy / 255)) * 255
+    for flags, expected in {
+        (): dehaze(load_network("photo"), hazy),
+        ("--strength", 0.5): dehaze(load_network("photo"), hazy, 0.5),
+        ("-w", "dcp"): prior,
+        ("-w", "dcp", "--strength", 0.5): (prior + hazy) / 2,
+    }.items():
+        assert casdyf("dehaze", "a.png", "-o", "out", "--overwrite", "--device", "cpu", *flags).exit_code == 0
+        np.testing.assert_allclose(pixels_of("out/a.png"), expected, atol=0.51)
+    with pytest.raises(CasdyfError, match=r"absent\.pth"):
+        casdyf("dehaze", "a.png", "-w", "absent.pth")
+
+
+def test_no_file_is_passed_over_without_a_word(run):
+    save("in/stereo.mpo", RGB, format="MPO", save_all=True, append_images=[Image.fromarray(RGB)])
+    for name in ("camera.rw2", "camera.pef", "notes.xyz"):
+        Path("in", name).write_text("x")
+    result = run("in")
+    assert (result.exit_code, written()) == (1, {"stereo.jpg"})
+    assert all(name in result.stderr for name in ("camera.rw2", "camera.pef", "xyz"))
+
+
+@pytest.mark.parametrize(
+    "allocate",
+    [
+        lambda: np.empty(2**60, np.uint8),
+        lambda: torch.empty(2**58),
+        lambda: cv2.resize(np.zeros((1, 1, 4)), (2**26, 2**26)),
+    ],
+    ids=["NumPy", "PyTorch", "OpenCV"],
+)
+def test_a_photo_that_runs_out_of_memory_fails_alone(allocate, run, monkeypatch):
+    array = Dehazer.array
+    monkeypatch.setattr(Dehazer, "array", lambda self, image: allocate() if len(image) > 20 else array(self, image))
+    result = run(save("large.png", scene(0)), save("small.png", RGB))
+    assert (result.exit_code, written()) == (1, {"small.png"})
+    assert "large.png: there is not enough memory" in result.stderr
 
 
 def test_exif_keeps_its_accents_and_broken_exif_spoils_nothing(run, twin):

@@ -15,7 +15,7 @@ from ..casdyf.settings import Settings as BlockSettings
 from ..spec import Contract, Network, Weights
 from . import removal
 
-SIDE = 128
+SIDE = 96
 _GRAIN = 0.006
 _MOST_LIFT = 2
 
@@ -46,7 +46,7 @@ def _recognise(weights: Weights) -> dict[str, Any] | None:
 
 
 class CasDyFPhoto(Network):
-    """A small U-Net, with a CasDyF block at its coarsest level, that sees the image shrunk to 128×128.
+    """A small U-Net, with a CasDyF block at its coarsest level, that sees the image shrunk to 96×96.
 
     It takes RGB in [0, 1] of any size, and returns one tensor of that size. The keyword arguments are `Settings`'.
     `estimate` and `remove` are its two halves, for callers that work in strips or steady a video.
@@ -67,13 +67,13 @@ class CasDyFPhoto(Network):
         super().__init__()
         self.settings = Settings(**settings)
         widths = [self.settings.width * scale for scale in (1, 2, 3, 4)]
-        # Every list runs from 64×64 to 8×8.
+        # Every list runs from 48×48 to 6×6.
         self.downs = nn.ModuleList(map(_halving, [5, *widths], widths))
         self.encoders = nn.ModuleList([*map(Residual, widths[:3]), CasDyFBlock(widths[3], BlockSettings(num_rmb=1))])
         self.ups = nn.ModuleList(Conv(coarse, fine, 1) for fine, coarse in pairwise(widths))
         self.decoders = nn.ModuleList(map(Residual, widths[:3]))
         self.transmission = nn.Conv2d(widths[0], 2, 3, padding=1, padding_mode="replicate")
-        self.airlight = nn.Conv2d(widths[3], 4, 1)
+        self.airlight = nn.Conv2d(widths[3], 5, 1)
         for parameter in (*self.transmission.parameters(), *self.airlight.parameters()):
             nn.init.zeros_(parameter)
 
@@ -84,7 +84,7 @@ class CasDyFPhoto(Network):
         return self.remove(hazy.clamp(0, 1), haze)
 
     def estimate(self, hazy: Tensor) -> Tensor:
-        """The haze in N×3×H×W images, as N×6×64×64 maps that `removal` describes."""
+        """The haze in N×3×H×W images, as N×6×48×48 maps that `removal` describes."""
         with torch.autocast(hazy.device.type, enabled=False):  # dense haze leaves a contrast of a few grey levels
             image = _averaging(hazy.shape[2], hazy) @ hazy.float() @ _averaging(hazy.shape[3], hazy).T
             x = _cues(image).contiguous(memory_format=torch.channels_last)
@@ -103,12 +103,16 @@ def _read(fine: Tensor, coarse: Tensor, image: Tensor) -> Tensor:
     """The estimate that the two heads' maps stand for."""
     small = F.avg_pool2d(image, 2)
     clearness, shows_airlight = fine.split(1, 1)
-    lift, brightness, blueness, greenness = coarse.split(1, 1)
-    # The airlight starts from the colour of the pixels that show it. A grey photo's stays grey.
+    lift, brightness, blueness, trust_blue, trust_green = coarse.split(1, 1)
     seen = (small.flatten(2) * (2 * shows_airlight).flatten(2).softmax(2)).sum(2)[..., None, None]
+    red, green, blue = (seen + 0.02).log().split(1, 1)
+    # A wrong hue in the airlight becomes a cast, so it starts grey and takes only a share of the hue that is seen.
+    # Haze is often blue or yellow, but seldom green or purple. A grey photo's stays grey.
     colourful = (200 * (small.amax(1) - small.amin(1)).mean((1, 2))).tanh()[:, None, None, None]
-    tint = colourful * torch.cat([-0.1 * blueness, 0.02 * greenness, 0.1 * blueness], 1)
-    airlight = (seen * (0.2 + 0.3 * brightness + tint).clamp(-2, 2).exp()).clamp(0.05, 1.1)
+    blueness = trust_blue.sigmoid() * (blue - red) / 2 + 0.1 * blueness * colourful
+    greenness = (trust_green - 1.5).sigmoid() * (green - (red + blue) / 2)
+    airlight = (red + green + blue) / 3 + 0.25 + 0.3 * brightness + torch.cat([-blueness, greenness, blueness], 1)
+    airlight = airlight.clamp(-3, 0.1).exp()
     return removal.pack(small, 0.05 + (clearness + 0.5).sigmoid(), _MOST_LIFT * (lift - 1).sigmoid(), airlight)
 
 

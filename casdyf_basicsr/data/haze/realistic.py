@@ -10,8 +10,9 @@ from .scenes import Scene
 from .simple import Range
 from .views import Size, View, heights, per_channel, random_view, smooth_noise
 
-_HAZE_FREE = 0.14
-_LEAST_RECOVERED = 0.18  # no target asks for more than its inverse as a gain: the farthest things stay faint
+_HAZE_FREE, _PLAIN = 0.14, 0.3  # shares of the samples
+_LEAST_RECOVERED = 0.2
+_EXPOSURE = 0.5
 _RED_TO_BLUE, _GREEN = np.array([-1, 0, 1]), np.array([0, 1, 0])
 
 
@@ -20,36 +21,55 @@ def realistic_pair(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A hazy image and its target, 3×H×W float32 in [0, 1]. `another` draws a scene to cut near objects from."""
     view = random_view(rng, scene, another, size)
-    if rng.random() < _HAZE_FREE:
+    kind = rng.random()
+    if kind < _HAZE_FREE:
         hazy = clear = _haze_free(rng, view)
     else:
-        hazy, clear = _with_haze(rng, view, rng.triangular(airlight[0], airlight[1], airlight[1] + 1e-6), beta)
+        density = beta[0] + (beta[1] - beta[0]) * rng.random() ** 1.3
+        with_haze = _with_plain_haze if kind < _HAZE_FREE + _PLAIN else _with_weather
+        hazy, clear = with_haze(rng, view, airlight, density)
     if rng.random() < 0.04:
         hazy, clear = (np.broadcast_to(image.mean(0), image.shape) for image in (hazy, clear))
     return _photographed(rng, hazy), clear.clip(0, 1).astype(np.float32)
 
 
-def _with_haze(rng: Generator, view: View, brightness: float, beta: Range) -> tuple[np.ndarray, np.ndarray]:
-    density = beta[0] + (beta[1] - beta[0]) * rng.random() ** 1.3
+def _with_plain_haze(rng: Generator, view: View, airlight: Range, density: float) -> tuple[np.ndarray, np.ndarray]:
+    """A bright grey veil over a sunny view and its sky, as in the benchmarks, or through a window."""
+    brightness = airlight[1] - (airlight[1] - airlight[0]) * rng.uniform(0, 0.4)
+    evenness = rng.uniform(0, 0.7)
+    transmission = np.exp(-0.6 * density * (view.depth + evenness * (1 - view.depth)))
+    faded = view.image - brightness
+    return brightness + faded * transmission, brightness + faded * (transmission / _recovered(transmission))
+
+
+def _with_weather(rng: Generator, view: View, airlight: Range, density: float) -> tuple[np.ndarray, np.ndarray]:
+    """Fog, smog or distance, with the light and the sky that go with them."""
+    brightness = airlight[0] + (airlight[1] - airlight[0]) * rng.beta(2, 1.3)
+    light = _airlight(rng, brightness, density, view.sky.shape)
+    scene = view.image * min(brightness * rng.uniform(1, 1.6), 1)
     transmission = np.exp(-density * view.depth)
-    recovered = np.sqrt(transmission**2 * (1 - _LEAST_RECOVERED**2) + _LEAST_RECOVERED**2)
-    # The scene and the haze are lit by one sky.
-    scene = view.image * min(brightness * rng.uniform(1, 1.5), 1)
-
-    plain = rng.random() < 0.3  # as in the benchmarks: grey, even, and over the sky too
-    airlight = np.float32(brightness) if plain else _airlight(rng, brightness, density, view.sky.shape)
-    veil = airlight * (1 - transmission)
+    veil = light * (1 - transmission)
     hazy = scene * transmission + veil
-    if not plain:  # haze adds to light, which a camera's tone curve bends about as a square root does
-        in_light = np.sqrt(scene**2 * (transmission * (2 - transmission)) + veil**2)
-        hazy += rng.uniform(0.2, 1) * (in_light - hazy)
-    clear = airlight + (scene - airlight) * (transmission / recovered)
+    # Haze adds to light, which a camera's tone curve bends about as a square root does.
+    in_light = np.sqrt(scene**2 * (transmission * (2 - transmission)) + veil**2)
+    hazy += rng.uniform(0.2, 1) * (in_light - hazy)
 
-    if not plain or transmission.min() < 0.2:  # a sky that haze has hidden can't be had back, so it stays as it is
-        sky = _hazy_sky(rng, view, airlight, density)
-        hazy += view.sky * (sky - hazy)
-        clear += view.sky * (sky - clear)
+    recovered = _recovered(transmission)
+    clear = light + (scene - light) * (transmission / recovered)
+    lift = _EXPOSURE * (1 - recovered)  # without the haze, the camera would have exposed for longer
+    clear *= (1 + lift) / (1 + lift * clear / light)
+
+    # What haze has hidden of a sky can't be had back, so the target keeps that sky, or deepens it a little.
+    sky = _hazy_sky(rng, view, light, density)
+    sky_transmission = 1 if rng.random() < 0.5 else np.maximum(transmission, 0.6)
+    hazy += view.sky * (light + (sky - light) * sky_transmission - hazy)
+    clear += view.sky * (sky - clear)
     return hazy, clear
+
+
+def _recovered(transmission: np.ndarray) -> np.ndarray:
+    """The part of it that the target undoes. The farthest things stay faint, since they are mostly noise."""
+    return np.sqrt(np.sqrt(np.square(transmission**2) * (1 - _LEAST_RECOVERED**4) + _LEAST_RECOVERED**4))
 
 
 def _airlight(rng: Generator, brightness: float, density: float, size: Size) -> np.ndarray:

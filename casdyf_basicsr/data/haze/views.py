@@ -27,7 +27,7 @@ class View:
 
 def random_view(rng: Generator, scene: Scene, another: Callable[[], Scene], size: Size) -> View:
     view = _crop(rng, scene, size)
-    layers = 0 if scene.depth is not None else rng.choice(3, p=[0.4, 0.4, 0.2])
+    layers = 0 if scene.depth is not None else rng.choice(3, p=[0.45, 0.4, 0.15])
     distance = float(view.depth.mean())
     for _ in range(layers):
         distance *= rng.uniform(0, 0.75) ** 1.5
@@ -72,7 +72,7 @@ def _crop(rng: Generator, scene: Scene, size: Size) -> View:
 def _recoloured(rng: Generator, image: np.ndarray) -> np.ndarray:
     """Other light, cameras and subjects than the photos have."""
     grey = image.mean(0)
-    saturation = rng.uniform(0.55, 1.25) if rng.random() < 0.9 else rng.uniform(1.2, 2)
+    saturation = rng.uniform(0.6, 1.35) if rng.random() < 0.9 else rng.uniform(1.2, 2)
     image = (grey + saturation * (image - grey)).clip(0, 1)
     bend = float(np.exp(rng.normal(0, 0.3)))
     image = bend * image / (1 + (bend - 1) * image)

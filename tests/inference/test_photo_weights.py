@@ -1,0 +1,105 @@
+"""The shipped `photo` weights, on photos that they were not trained on, and `dehaze` from Python."""
+
+import cv2
+import numpy as np
+import pytest
+import skimage.data
+import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
+from support import hazed, scene, tiny_network
+
+from casdyf_basicsr import dehaze, load_network
+from casdyf_basicsr.images import shrink, to_array, to_tensor
+from casdyf_basicsr.inference import Restorer
+from casdyf_basicsr.utils.errors import CasdyfError
+from casdyf_basicsr.weights import NAMES
+
+PHOTOS = {
+    "garage": shrink(skimage.data.stereo_motorcycle()[0], 320),
+    "portrait": shrink(skimage.data.astronaut(), 320),
+    "cup": shrink(skimage.data.coffee(), 320),
+}
+HAZY = hazed(PHOTOS["garage"], 0.5)
+
+
+@pytest.fixture(scope="module")
+def network():
+    return load_network("photo")
+
+
+def with_haze(clear, transmission, airlight=(205, 210, 220)):
+    transmission = np.asarray(transmission)[..., None]
+    return (clear * transmission + np.array(airlight) * (1 - transmission)).round().astype(np.uint8)
+
+
+def test_the_file_is_small():
+    assert NAMES["photo"].stat().st_size < 5_000_000
+
+
+@pytest.mark.parametrize("name", PHOTOS)
+def test_haze_is_removed_without_clipping(name, network):
+    clear = PHOTOS[name]
+    hazy = with_haze(clear, np.linspace(0.35, 0.7, len(clear))[:, None])
+    result = dehaze(network, hazy)
+    assert cv2.PSNR(result, clear) > cv2.PSNR(hazy, clear) + 6
+    assert ((result == 0) | (result == 255)).mean() < 0.001
+
+
+def test_far_haze_clears_behind_a_near_object(network):
+    clear, transmission = PHOTOS["garage"].copy(), np.full(PHOTOS["garage"].shape[:2], 0.4)
+    near = np.s_[130:, :150]
+    clear[near], transmission[near] = PHOTOS["cup"][: len(clear) - 130, 80:230], 1
+    hazy = with_haze(clear, transmission)
+    result = dehaze(network, hazy)
+    assert cv2.PSNR(result[:120], clear[:120]) > cv2.PSNR(hazy[:120], clear[:120]) + 6
+    assert cv2.PSNR(result[near], clear[near]) > 28
+
+
+UNHARMED = PHOTOS | {
+    "grey": skimage.data.camera()[::2, ::2, None].repeat(3, 2),
+    "night": shrink(skimage.data.hubble_deep_field(), 320),
+    **{f"flat {x}": np.full((40, 60, 3), x, np.uint8) for x in (0, 128, 200, 255, (150, 180, 220))},
+}
+
+
+@pytest.mark.parametrize("name", UNHARMED)
+def test_photos_without_haze_are_left_alone(name, network):
+    assert cv2.PSNR(dehaze(network, UNHARMED[name]), UNHARMED[name]) > 30
+
+
+def test_a_hazy_grey_photo_stays_grey(network):
+    result = dehaze(network, hazed(UNHARMED["grey"]))
+    np.testing.assert_array_equal(result, result[..., ::-1])
+
+
+@pytest.mark.parametrize("weights", ["photo", "paper"])
+def test_strength_gives_less_or_more(weights, network):
+    chosen, image = (network, HAZY) if weights == "photo" else (tiny_network(), HAZY[:16, :16])
+    changes = [np.abs(dehaze(chosen, image, strength).astype(int) - image).mean() for strength in (0, 0.5, 1, 1.5)]
+    assert 0 == changes[0] < changes[1] < changes[2] < changes[3]
+    for strength in (-0.1, 50, float("nan")):
+        with pytest.raises(CasdyfError, match="strength must be from 0 to 2"):
+            dehaze(chosen, image, strength)
+
+
+@given(st.integers(1, 300), st.integers(1, 300), st.sampled_from([np.uint8, np.uint16, np.float32, np.float64]))
+@example(700, 9000, np.uint8)
+def test_bands_give_the_whole_images_result(network, height, width, dtype):
+    image = to_array(to_tensor(cv2.resize(HAZY, (width, height))), dtype)
+    result = dehaze(network, image)
+    assert (result.shape, result.dtype) == (image.shape, image.dtype)
+    whole = Restorer(network)(to_tensor(image)[None])[0]
+    torch.testing.assert_close(to_tensor(result), whole, rtol=0, atol=0.6 / 255 if dtype == np.uint8 else 5e-4)
+
+
+@pytest.mark.parametrize("weights", ["photo", "paper"])
+def test_tensors_give_what_arrays_give(weights, network):
+    chosen = network if weights == "photo" else tiny_network()
+    arrays = [hazed(scene(seed)) / 255 for seed in (0, 1)]
+    tensor = torch.stack([to_tensor(array) for array in arrays]).double().requires_grad_()
+    expected = torch.stack([to_tensor(dehaze(chosen, array)) for array in arrays]).double()
+    torch.testing.assert_close(dehaze(chosen, tensor), expected, rtol=0, atol=1e-4)
+    for wrong in (tensor[0], tensor.permute(0, 2, 3, 1), tensor * 255, tensor.byte(), tensor * torch.nan):
+        with pytest.raises(CasdyfError, match="Expected"):
+            dehaze(chosen, wrong)

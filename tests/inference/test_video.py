@@ -1,0 +1,163 @@
+"""`casdyf dehaze` on real video files, written and read back with FFmpeg."""
+
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+import skimage.data
+import torch
+from support import casdyf, cut_off, hazed, save, scene
+
+from casdyf_basicsr import dehaze, load_network
+from casdyf_basicsr.images import shrink
+from casdyf_basicsr.inference import Dehazer
+from casdyf_basicsr.inference.steadying import Steadier
+
+CLEAR = shrink(skimage.data.stereo_motorcycle()[0], 160)[:96, :128]
+HAZY = hazed(CLEAR, 0.5)
+TIMES = [0, 40, 80, 200, 240, 400]  # milliseconds, as uneven as a phone's
+
+
+def write_video(path, frames, times=None, codec="libx264", sound=None, turn=0, muxing=None, **settings):
+    with av.open(path, "w", options=muxing or {}) as file:
+        file.metadata["title"] = "Zoë's walk"
+        stream = file.add_stream(codec, 25, options={"qmin": "1", "qmax": "4", "x265-params": "log-level=none"})
+        stream.height, stream.width = frames[0].shape[:2]
+        stream.codec_context.time_base = Fraction(1, 1000 if times else 25)
+        for name, value in settings.items():
+            setattr(stream.codec_context, name, value)
+        if turn:
+            stream.set_display_rotation(turn)
+        track = sound and file.add_stream(sound, 48000, layout="mono")
+        for number, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels))
+            frame.pts, frame.time_base = times[number] if times else number, stream.codec_context.time_base
+            frame.colorspace = stream.colorspace
+            file.mux(stream.encode(frame.reformat(format=stream.pix_fmt, dst_color_range=stream.color_range)))
+        file.mux(stream.encode())
+        if track:
+            tone = av.AudioFrame.from_ndarray(np.sin(np.arange(19200, dtype=np.float32) / 9)[None], "flt", "mono")
+            tone.sample_rate, tone.pts = 48000, 0
+            file.mux([*track.encode(tone), *track.encode()])
+    return path
+
+
+def frames_of(path):
+    with av.open(path) as file:
+        return list(file.decode(video=0))
+
+
+def sound_of(path):
+    with av.open(path) as file:
+        return np.concatenate([frame.to_ndarray() for frame in file.decode(audio=0)], 1)
+
+
+def distance(first, second):
+    return np.abs(first.astype(float) - second).mean()
+
+
+def run(*arguments):
+    return casdyf("dehaze", "-o", "out", "--device", "cpu", *arguments)
+
+
+@pytest.fixture(scope="module")
+def network():
+    return load_network("photo")
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "sound", "turn"),
+    [
+        ("a.mp4", "libx264", "aac", -90),
+        ("a.MOV", "libx264", "pcm_s16le", 180),
+        ("a.mkv", "libx264", "flac", 90),
+        ("a.webm", "libvpx-vp9", "libopus", 0),
+    ],
+)
+def test_timing_rotation_and_sound_are_kept(name, codec, sound, turn, network):
+    write_video(name, [np.rot90(HAZY, -turn // 90)] * len(TIMES), TIMES, codec, sound, turn)
+    assert run(name).exit_code == 0
+    before, after = frames_of(name), frames_of(f"out/{name}")
+    assert [frame.time for frame in after] == pytest.approx([frame.time for frame in before], abs=1e-3)
+    assert after[0].rotation % 360 == turn % 360
+    np.testing.assert_array_equal(sound_of(f"out/{name}"), sound_of(name))
+    with av.open(name) as source, av.open(f"out/{name}") as result:
+        assert result.duration == pytest.approx(source.duration, abs=10_000)
+        assert result.metadata["title"] == "Zoë's walk"
+    source, result = (np.rot90(frames[-1].to_ndarray(format="rgb24"), turn // 90) for frames in (before, after))
+    assert distance(result, dehaze(network, source)) < distance(result, source) / 3
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"colorspace": 1, "color_range": 1, "color_primaries": 1, "color_trc": 1},
+        {"colorspace": 6, "color_range": 2, "sample_aspect_ratio": Fraction(4, 3)},
+        {"codec": "libx265", "pix_fmt": "yuv420p10le", "colorspace": 9, "color_primaries": 9, "color_trc": 18},
+        {"pix_fmt": "yuv444p"},
+    ],
+    ids=["HD", "full range", "HDR", "odd size"],
+)
+def test_at_no_strength_colours_and_their_tags_survive(settings):
+    smooth = scene(0, *((65, 95) if settings.get("pix_fmt") == "yuv444p" else (64, 96))) // 2 + np.uint8([100, 60, 20])
+    assert run(write_video("a.mp4", [smooth] * 2, **settings), "--strength", 0).exit_code == 0
+    before, after = frames_of("a.mp4")[0], frames_of("out/a.mp4")[0]
+    assert after.format.name == before.format.name
+    with av.open("out/a.mp4") as result:
+        for name in settings.keys() - {"codec"}:
+            assert getattr(result.streams.video[0].codec_context, name) == settings[name]
+    error = (after.to_ndarray(format="yuv444p16le").astype(float) - before.to_ndarray(format="yuv444p16le")) / 256
+    assert np.abs(error.mean((1, 2))).max() < 0.5
+    assert np.abs(error).mean() < 2
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.avi", "mpeg4"), ("a.avi", "libx264"), ("a.mpg", "mpeg2video")])
+def test_older_containers_become_matroska(name, codec):
+    write_video(name, [np.roll(HAZY, shift, 1) for shift in range(6)], codec=codec, sound="mp2")
+    assert run(name, "-w", "dcp").exit_code == 0
+    assert np.diff([frame.time for frame in frames_of("out/a.mkv")]) == pytest.approx([0.04] * 5)
+    np.testing.assert_array_equal(sound_of("out/a.mkv"), sound_of(name))
+
+
+def test_broken_videos_are_reported_and_leave_nothing_behind():
+    Path("in").mkdir()
+    frames = [scene(seed, 64, 96) for seed in range(8)]
+    for name in ("end.mp4", "start.mp4", "cut.mkv", "cut.avi"):
+        cut_off(write_video(f"in/{name}", frames, muxing={"movflags": "faststart"} if name == "start.mp4" else None))
+    for name in ("zeros.mp4", "zeros.mkv"):  # as a download that was given its whole size at the start
+        whole = Path(write_video(f"in/{name}", frames, muxing={"movflags": "faststart"})).read_bytes()
+        Path("in", name).write_bytes(whole[: len(whole) * 2 // 3].ljust(len(whole), b"\0"))
+    Path("in/empty.mov").touch()
+    Path("in/list.mp4").write_text("ffconcat version 1.0\nfile whole.mp4\n")
+    bad = [path.name for path in Path("in").iterdir()]
+    write_video("in/whole.mp4", frames[:2])
+    save("in/photo.png", HAZY)
+
+    result = run("in", "absent.mp4")
+    assert (result.exit_code, {path.name for path in Path("out").iterdir()}) == (1, {"whole.mp4", "photo.png"})
+    assert all(f"{name}: it is cut off" in result.stderr for name in bad), result.stderr
+    assert "absent.mp4: it cannot be read" in result.stderr
+
+
+def test_a_shot_flickers_less_and_a_cut_starts_anew(network):
+    generator, dehazer = np.random.default_rng(0), Dehazer(network)
+    shot = [(HAZY + generator.normal(0, 3, HAZY.shape)).clip(0, 255).astype(np.uint8) for _ in range(16)]
+    dehaze_frame = dehazer.frames()
+    steadied, apart = [dehaze_frame(frame, 0.04) for frame in shot], [dehazer.array(frame) for frame in shot]
+
+    def flicker(frames):
+        regions = np.float32(frames[6:]).reshape(-1, 3, 32, 4, 32, 3).mean((2, 4))
+        return np.abs(np.diff(regions, axis=0)).mean()
+
+    assert flicker(steadied) < flicker(apart) / 2
+    for after_cut in (CLEAR, hazed(CLEAR, 0.2), hazed(CLEAR[::-1, ::-1], 0.2)):
+        np.testing.assert_array_equal(dehaze_frame(after_cut, 0.04), dehazer.array(after_cut))
+
+
+def test_steadying_keeps_up_with_haze_that_thickens():
+    steady, picture = Steadier(), torch.rand(1, 3, 32, 32)
+    for frame in range(100):
+        haze = steady(picture, torch.full((1, 6, 8, 8), frame / 25), 1 / 25)
+    assert 99 / 25 - haze.mean().item() == pytest.approx(0.4, abs=0.05)  # seconds behind
