@@ -30,7 +30,7 @@ def without_haze(network: Any, image: np.ndarray, haze: Tensor, strength: float)
     result, white = np.empty(image.shape, image.dtype), _white(image)
     for rows, maps in _enlarged(haze, *image.shape[:2]):
         hazy = torch.from_numpy(np.array(image[rows].transpose(2, 0, 1), np.float32, order="C")).to(haze.device)
-        clear = network.remove(hazy[None].div_(white).clamp_(0, 1), maps, strength)[0].clamp_(0, 1)
+        clear = network.remove(hazy[None].mul_(1 / white), maps, strength)[0].clamp_(0, 1)
         if image.dtype.kind == "u":
             clear = clear.mul_(white).add_(0.5)
         for channel, plane in enumerate(clear.cpu().numpy()):

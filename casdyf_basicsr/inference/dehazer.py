@@ -21,7 +21,7 @@ from .steadying import Steadier
 
 MOST_STRENGTH = 2
 _PRIOR_BYTES_A_PIXEL = 80
-Frames = Callable[[np.ndarray, float], np.ndarray]
+Frames = Callable[[np.ndarray, float], Callable[[], np.ndarray]]
 
 
 class Dehazer:
@@ -33,6 +33,7 @@ class Dehazer:
         self.strength = strength
         self._restore = _prior if network is None else Restorer(network, exact)
         self._estimator: Any = network if network is not None and declared(network).estimates_haze else None
+        self.estimates_haze = self._estimator is not None
         self.device = getattr(self._restore, "device", torch.device("cpu"))
 
     def array(self, image: np.ndarray) -> np.ndarray:
@@ -53,16 +54,18 @@ class Dehazer:
     def frames(self, quarter_turns: int = 0) -> Frames:
         """A function of one video's frames in turn, each with the seconds since the last.
 
+        It returns the rest of that frame's work, which any thread may do while the next frame is begun.
         `quarter_turns`, anticlockwise, would make them upright: the network expects the sky at the top.
         """
         steady = Steadier()
 
-        def dehaze_frame(frame: np.ndarray, seconds: float) -> np.ndarray:
+        def dehaze_frame(frame: np.ndarray, seconds: float) -> Callable[[], np.ndarray]:
             if self._estimator is None:
-                return np.rot90(self.array(np.rot90(frame, quarter_turns)), -quarter_turns)
+                result = np.rot90(self.array(np.rot90(frame, quarter_turns)), -quarter_turns)
+                return lambda: result
             small = self._shrunken(frame).rot90(quarter_turns, (2, 3))
             haze = steady(small, self._estimate(small), seconds)
-            return self._in_bands(frame, haze.rot90(-quarter_turns, (2, 3)))
+            return lambda: self._in_bands(frame, haze.rot90(-quarter_turns, (2, 3)))
 
         return dehaze_frame
 

@@ -2,10 +2,11 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from posixpath import splitext
 
 import cv2
 import torch
@@ -51,12 +52,8 @@ def plan(
         Job(source, out / result, out / BEFORE_AFTER_FOLDER / picture if before_after else None)
         for source, result, picture in zip(photos, result_names(names, png), png_names(names), strict=True)
     ]
-    for source, name in sources.items():
-        if source not in photos:
-            result = out / name
-            jobs.append(
-                Job(source, result if result.suffix.lower() in _KEPT_CONTAINERS else result.with_suffix(".mkv"), None)
-            )
+    videos = {source: name for source, name in sources.items() if source not in photos}
+    jobs += [Job(source, out / name, None) for source, name in zip(videos, _video_names(videos.values()), strict=True)]
     originals = {_identity(source) for source in sources if source.exists()}
     owners: dict[Path, Path] = {}
     for job in jobs:
@@ -112,6 +109,17 @@ def _is_out_of_memory(error: Exception) -> bool:
 
 def _is_video(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def _video_names(names: Collection[str]) -> list[str]:
+    """`a.avi` becomes `a.mkv`; beside another video of that stem, `a.avi.mkv`."""
+    uses = Counter(splitext(name)[0].casefold() for name in names)
+    results = []
+    for name in names:
+        stem, suffix = splitext(name)
+        kept = suffix.lower() in _KEPT_CONTAINERS
+        results.append(name if kept else f"{stem if uses[stem.casefold()] == 1 else name}.mkv")
+    return results
 
 
 def _sources(inputs: Sequence[Path], out: Path) -> tuple[dict[Path, str], list[Path]]:

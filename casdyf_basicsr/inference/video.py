@@ -1,13 +1,17 @@
 """Dehazing a video frame by frame. Its timing, rotation, colour tags and sound are carried over."""
 
 import sys
+from collections import deque
 from collections.abc import Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
+import torch
 from av.container import InputContainer, OutputContainer
 from av.video.reformatter import Interpolation, VideoReformatter
 
@@ -19,9 +23,11 @@ from .dehazer import Dehazer
 _CONTAINERS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg"}
 _ENCODERS = {
     "libx264": {"crf": "18", "preset": "veryfast"},
-    "libx265": {"crf": "20", "preset": "ultrafast", "x265-params": "log-level=none"},
+    # With B-frames, x265 gives a clip of one or two frames times that no container takes.
+    "libx265": {"crf": "20", "preset": "ultrafast", "x265-params": "log-level=none:bframes=0"},
     "libvpx-vp9": {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used": "6", "row-mt": "1"},
 }
+_FRAMES_AT_ONCE = 4
 _EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT  # the default darkens
 _FULL_RANGE, _LIMITED_RANGE, _RGB_MATRIX, _BT709 = 2, 1, 0, 1
 
@@ -49,9 +55,10 @@ def count_frames(path: Path) -> int:
 
 def dehaze_video(path: Path, result: Path, dehazer: Dehazer) -> Generator[None, None, None]:
     """Yields after each frame. `result` appears only once the last is written."""
+    options = {} if result.suffix.lower() in (".mkv", ".webm") else {"movflags": "faststart"}
     with replacing(result) as partial:
         try:
-            with _open(path) as source, av.open(str(partial.absolute()), "w", options={"movflags": "faststart"}) as out:
+            with _open(path) as source, av.open(str(partial.absolute()), "w", options=options) as out:
                 yield from _transcode(source, out, _first_frame(path), dehazer)
         except av.FFmpegError as error:
             if isinstance(error, OSError | MemoryError):  # such as a full disk
@@ -65,18 +72,39 @@ def _transcode(source: InputContainer, out: OutputContainer, first: av.VideoFram
     writer = _Writer(out, video, first)
     copies = _copy_other_streams(source, out)
     dehaze_frame, to_rgb = dehazer.frames(round(first.rotation / 90)), VideoReformatter()
-    for packet in source.demux():
-        if packet.stream is video:
+    begun: deque[tuple[int, Future[np.ndarray]]] = deque()
+    with _threads(side_by_side=dehazer.estimates_haze) as pool:
+        for packet in source.demux():
+            if packet.stream is not video:
+                if packet.size and packet.stream.index in copies:
+                    packet.stream = copies[packet.stream.index]
+                    out.mux(packet)
+                continue
             for frame in video.decode(packet):
                 if frame.is_corrupt:
                     raise CasdyfError(f"it is damaged at {frame.time or 0:.1f} s. Copy or download it again.")
                 rgb = to_rgb.reformat(frame, first.width, first.height, writer.rgb, interpolation=_EXACT).to_ndarray()
-                writer.write(dehaze_frame(rgb, writer.advance(frame)))
+                time, seconds = writer.place(frame)
+                begun.append((time, pool.submit(dehaze_frame(rgb, seconds))))
+                if len(begun) > _FRAMES_AT_ONCE:
+                    time, work = begun.popleft()
+                    writer.write(time, work.result())
                 yield
-        elif packet.size and packet.stream.index in copies:
-            packet.stream = copies[packet.stream.index]
-            out.mux(packet)
+        for time, work in begun:
+            writer.write(time, work.result())
     writer.finish()
+
+
+@contextmanager
+def _threads(side_by_side: bool) -> Iterator[ThreadPoolExecutor]:
+    """Frames `side_by_side` get a thread each. PyTorch's own threads would spend their time waiting for the codecs'."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1 if side_by_side else threads)
+    try:
+        with ThreadPoolExecutor(min(threads, _FRAMES_AT_ONCE)) as pool:
+            yield pool
+    finally:
+        torch.set_num_threads(threads)
 
 
 class _Writer:
@@ -105,21 +133,26 @@ class _Writer:
         self.rgb = "rgb48le" if deep else "rgb24"
         self._out, self._stream, self._to_yuv = out, stream, VideoReformatter()
         self._usual = max(round(1 / (rate * self._tick)), 1)
+        self._avi = video.container.format.name == "avi"  # it stores only when to decode a frame
         self._time: int | None = None
         self._durations: dict[int | None, int] = {}
 
-    def advance(self, frame: av.VideoFrame) -> float:
-        """Take `frame`'s time for the next one written. Returns the seconds since the last."""
-        last, time = self._time, frame.best_effort_timestamp
+    def place(self, frame: av.VideoFrame) -> tuple[int, float]:
+        """The time to write the next frame at, and the seconds since the last."""
+        last, time = self._time, frame.dts if self._avi else frame.best_effort_timestamp
         if time is None or (last is not None and time <= last):  # old containers lack some times, or repeat them
             time = 0 if last is None else last + self._usual
         self._time, self._durations[time] = time, frame.duration or self._usual
-        return float((self._usual if last is None else time - last) * self._tick)
+        return time, float((self._usual if last is None else time - last) * self._tick)
 
-    def write(self, rgb: np.ndarray) -> None:
+    def write(self, time: int, rgb: np.ndarray) -> None:
         stream, frame = self._stream, av.VideoFrame.from_ndarray(np.ascontiguousarray(rgb), self.rgb)
-        frame.colorspace, frame.pts, frame.time_base = stream.colorspace, self._time, self._tick
-        self._mux(self._to_yuv.reformat(frame, format=stream.pix_fmt, dst_color_range=stream.color_range))
+        frame.colorspace, frame.pts, frame.time_base = stream.colorspace, time, self._tick
+        self._mux(
+            self._to_yuv.reformat(
+                frame, format=stream.pix_fmt, dst_color_range=stream.color_range, interpolation=_EXACT
+            )
+        )
 
     def finish(self) -> None:
         self._mux(None)

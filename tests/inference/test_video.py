@@ -17,13 +17,14 @@ from casdyf_basicsr.inference.steadying import Steadier
 
 CLEAR = shrink(skimage.data.stereo_motorcycle()[0], 160)[:96, :128]
 HAZY = hazed(CLEAR, 0.5)
+ENCODING = {"libx264": {"crf": "12"}, "libx265": {"x265-params": "log-level=none:bframes=0"}}
 TIMES = [0, 40, 80, 200, 240, 400]  # milliseconds, as uneven as a phone's
 
 
 def write_video(path, frames, times=None, codec="libx264", sound=None, turn=0, muxing=None, **settings):
     with av.open(path, "w", options=muxing or {}) as file:
         file.metadata["title"] = "Zoë's walk"
-        stream = file.add_stream(codec, 25, options={"qmin": "1", "qmax": "4", "x265-params": "log-level=none"})
+        stream = file.add_stream(codec, 25, options=ENCODING.get(codec, {}))
         stream.height, stream.width = frames[0].shape[:2]
         stream.codec_context.time_base = Fraction(1, 1000 if times else 25)
         for name, value in settings.items():
@@ -102,14 +103,15 @@ def test_timing_rotation_and_sound_are_kept(name, codec, sound, turn, network):
 )
 def test_at_no_strength_colours_and_their_tags_survive(settings):
     smooth = scene(0, *((65, 95) if settings.get("pix_fmt") == "yuv444p" else (64, 96))) // 2 + np.uint8([100, 60, 20])
-    assert run(write_video("a.mp4", [smooth] * 2, **settings), "--strength", 0).exit_code == 0
+    done = run(write_video("a.mp4", [smooth] * 2, **settings), "--strength", 0)
+    assert done.exit_code == 0, done.stderr
     before, after = frames_of("a.mp4")[0], frames_of("out/a.mp4")[0]
     assert after.format.name == before.format.name
     with av.open("out/a.mp4") as result:
         for name in settings.keys() - {"codec"}:
             assert getattr(result.streams.video[0].codec_context, name) == settings[name]
     error = (after.to_ndarray(format="yuv444p16le").astype(float) - before.to_ndarray(format="yuv444p16le")) / 256
-    assert np.abs(error.mean((1, 2))).max() < 0.5
+    assert np.abs(error.mean((0, 1))).max() < 0.5
     assert np.abs(error).mean() < 2
 
 
@@ -142,18 +144,18 @@ def test_broken_videos_are_reported_and_leave_nothing_behind():
 
 
 def test_a_shot_flickers_less_and_a_cut_starts_anew(network):
-    generator, dehazer = np.random.default_rng(0), Dehazer(network)
-    shot = [(HAZY + generator.normal(0, 3, HAZY.shape)).clip(0, 255).astype(np.uint8) for _ in range(16)]
+    dehazer, shot = Dehazer(network), [HAZY.copy() for _ in range(16)]
+    for frame in shot[::2]:
+        frame[10:16, 10:16] = 255  # a blinking light, which sways the estimate elsewhere
     dehaze_frame = dehazer.frames()
-    steadied, apart = [dehaze_frame(frame, 0.04) for frame in shot], [dehazer.array(frame) for frame in shot]
+    steadied, apart = [dehaze_frame(frame, 0.04)() for frame in shot], [dehazer.array(frame) for frame in shot]
 
     def flicker(frames):
-        regions = np.float32(frames[6:]).reshape(-1, 3, 32, 4, 32, 3).mean((2, 4))
-        return np.abs(np.diff(regions, axis=0)).mean()
+        return np.abs(np.diff(np.float32(frames)[6:, 40:], axis=0)).mean()
 
     assert flicker(steadied) < flicker(apart) / 2
     for after_cut in (CLEAR, hazed(CLEAR, 0.2), hazed(CLEAR[::-1, ::-1], 0.2)):
-        np.testing.assert_array_equal(dehaze_frame(after_cut, 0.04), dehazer.array(after_cut))
+        np.testing.assert_array_equal(dehaze_frame(after_cut, 0.04)(), dehazer.array(after_cut))
 
 
 def test_steadying_keeps_up_with_haze_that_thickens():

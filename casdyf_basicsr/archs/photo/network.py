@@ -81,7 +81,7 @@ class CasDyFPhoto(Network):
         haze = _resize(self.estimate(hazy), hazy)
         if self.training:  # a photo has grain that shrinking hides, and stretching it should cost something
             hazy = hazy + _GRAIN * torch.randn_like(hazy)
-        return self.remove(hazy.clamp(0, 1), haze)
+        return self.remove(hazy, haze)
 
     def estimate(self, hazy: Tensor) -> Tensor:
         """The haze in N×3×H×W images, as N×6×48×48 maps that `removal` describes."""

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 _LEAST_TRANSMISSION = 0.15  # below this, noise and JPEG blocks gain more than the scene does
 _GUIDE_RADIUS, _GUIDE_EPS = 2, 1e-3
 _KNEE = 0.8
+_MARGIN = 1e-6  # keeps the room to black and white, a divisor, above 0
 
 
 def pack(small: Tensor, transmission: Tensor, lift: Tensor, airlight: Tensor) -> Tensor:
@@ -24,22 +25,23 @@ def pack(small: Tensor, transmission: Tensor, lift: Tensor, airlight: Tensor) ->
 
 def remove(hazy: Tensor, haze: Tensor, strength: float = 1) -> Tensor:
     """Undo `hazy = clear · t + A · (1 − t)`, pixel by pixel. `haze` is an estimate enlarged to `hazy`'s size."""
+    hazy = hazy.clamp(_MARGIN, 1 - _MARGIN)
     slope, offset, lift, airlight = haze.split([1, 1, 1, 3], 1)
     transmission = torch.addcmul(offset, slope, hazy.amin(1, keepdim=True)).clamp(_LEAST_TRANSMISSION, 1)
     if strength != 1:
         transmission = transmission.pow(strength).clamp(min=_LEAST_TRANSMISSION / 2)
-    clear = _add_softly(hazy, (hazy - airlight) * (1 / transmission - 1))
+    clear = _add_softly(hazy, hazy - airlight, transmission.reciprocal() - 1)
     # Haze adds to light, not to a file's gamma-coded values, so the formula alone leaves the midtones too dark.
     # This curve raises them. It keeps black and the airlight, and does nothing where there was no haze.
-    lift = lift * (1 - transmission)
-    return clear * (1 + lift) / torch.addcdiv(torch.ones_like(lift), clear * lift, airlight)
+    flatness = (1 + lift * (1 - transmission)).reciprocal()
+    return clear / torch.addcdiv(flatness, clear * (1 - flatness), airlight)
 
 
-def _add_softly(image: Tensor, change: Tensor) -> Tensor:
-    """`image + change`, eased off past `_KNEE` of the way to black or white, so that neither end is clipped."""
-    room = (change > 0).to(image.dtype).mul_(1 + 2e-4).sub_(1e-4).sub_(image)
-    share = change / room
-    eased = 1 - (1 - _KNEE) ** 2 / (share.clamp(min=_KNEE) - (2 * _KNEE - 1))
+def _add_softly(image: Tensor, direction: Tensor, amount: Tensor) -> Tensor:
+    """`image + direction · amount`, eased off past `_KNEE` of the way to black or white, so that neither is clipped."""
+    room = direction.detach().ceil().relu_() - image
+    share, one = direction * amount / room, image.new_ones(())
+    eased = torch.addcdiv(one, one, share.clamp(min=_KNEE).sub_(2 * _KNEE - 1), value=-((1 - _KNEE) ** 2))
     return torch.addcmul(image, torch.minimum(share, eased), room)
 
 
