@@ -35,7 +35,7 @@ network_g:
   width: 16
 
 train:
-  total_iter: 12000
+  total_iter: 9000
   warmup_iter: 100
   optim_g:
     type: AdamW
@@ -47,7 +47,7 @@ train:
     eta_min: !!float 1e-5
   pixel_opt:
     type: MultiScaleFrequencyLoss
-    frequency_weight: 0.02
+    frequency_weight: 0.03
   clip_grad_norm: 0.5
   ema_decay: 0.995
 
@@ -58,6 +58,6 @@ val:
       type: calculate_dehaze_psnr
 
 logger:
-  print_freq: 50
+  print_freq: 100
   save_checkpoint_freq: 1000
   use_tb_logger: true

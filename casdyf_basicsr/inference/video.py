@@ -21,10 +21,11 @@ from .dehazer import Dehazer
 
 # A playlist under a video's name would make FFmpeg open whatever it lists.
 _CONTAINERS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg"}
+# `chromaloc` tells players where FFmpeg's conversion from RGB puts its colour samples.
 _ENCODERS = {
-    "libx264": {"crf": "18", "preset": "veryfast"},
+    "libx264": {"crf": "18", "preset": "veryfast", "x264-params": "chromaloc=1"},
     # With B-frames, x265 gives a clip of one or two frames times that no container takes.
-    "libx265": {"crf": "20", "preset": "ultrafast", "x265-params": "log-level=none:bframes=0"},
+    "libx265": {"crf": "20", "preset": "ultrafast", "x265-params": "log-level=none:bframes=0:chromaloc=1"},
     "libvpx-vp9": {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used": "6", "row-mt": "1"},
 }
 _FRAMES_AT_ONCE = 4
@@ -83,7 +84,9 @@ def _transcode(source: InputContainer, out: OutputContainer, first: av.VideoFram
             for frame in video.decode(packet):
                 if frame.is_corrupt:
                     raise CasdyfError(f"it is damaged at {frame.time or 0:.1f} s. Copy or download it again.")
-                rgb = to_rgb.reformat(frame, first.width, first.height, writer.rgb, interpolation=_EXACT).to_ndarray()
+                rgb = to_rgb.reformat(
+                    frame, first.width, first.height, writer.rgb, interpolation=writer.rounding
+                ).to_ndarray()
                 time, seconds = writer.place(frame)
                 begun.append((time, pool.submit(dehaze_frame(rgb, seconds))))
                 if len(begun) > _FRAMES_AT_ONCE:
@@ -131,6 +134,7 @@ class _Writer:
         if codec == "libx265" and out.format.name != "matroska":
             stream.codec_tag = "hvc1"  # Apple's players take no other
         self.rgb = "rgb48le" if deep else "rgb24"
+        self.rounding = None if deep else _EXACT  # with 16 bits the default is exact, and `_EXACT` mixes up colours
         self._out, self._stream, self._to_yuv = out, stream, VideoReformatter()
         self._usual = max(round(1 / (rate * self._tick)), 1)
         self._avi = video.container.format.name == "avi"  # it stores only when to decode a frame
@@ -150,7 +154,7 @@ class _Writer:
         frame.colorspace, frame.pts, frame.time_base = stream.colorspace, time, self._tick
         self._mux(
             self._to_yuv.reformat(
-                frame, format=stream.pix_fmt, dst_color_range=stream.color_range, interpolation=_EXACT
+                frame, format=stream.pix_fmt, dst_color_range=stream.color_range, interpolation=self.rounding
             )
         )
 

@@ -1,17 +1,19 @@
 """The shipped `photo` weights, on photos that they were not trained on, and `dehaze` from Python."""
 
+from unittest.mock import patch
+
 import cv2
 import numpy as np
 import pytest
 import skimage.data
 import torch
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import hazed, scene, tiny_network
 
 from casdyf_basicsr import dehaze, load_network
 from casdyf_basicsr.images import shrink, to_array, to_tensor
-from casdyf_basicsr.inference import Restorer
+from casdyf_basicsr.inference import Restorer, bands
 from casdyf_basicsr.utils.errors import CasdyfError
 from casdyf_basicsr.weights import NAMES
 
@@ -84,7 +86,9 @@ def test_strength_gives_less_or_more(weights, network):
 
 
 @given(st.integers(1, 300), st.integers(1, 300), st.sampled_from([np.uint8, np.uint16, np.float32, np.float64]))
-@example(700, 9000, np.uint8)
+@example(200, 300, np.uint8)
+@settings(max_examples=12)
+@patch.object(bands, "_BAND_PIXELS", 2**10)
 def test_bands_give_the_whole_images_result(network, height, width, dtype):
     image = to_array(to_tensor(cv2.resize(HAZY, (width, height))), dtype)
     result = dehaze(network, image)

@@ -17,7 +17,8 @@ from . import removal
 
 SIDE = 96
 _GRAIN = 0.006
-_MOST_LIFT = 2
+_MOST_LIFT = 4
+_LEAST_DETAIL = 0.005
 
 
 class Settings(Checked):
@@ -96,12 +97,17 @@ class CasDyFPhoto(Network):
             x = self.decoders[level](levels[level] + _resize(self.ups[level](x), levels[level]))
         fine, coarse = self.transmission(x).float().contiguous(), self.airlight(levels[3]).float().contiguous()
         with torch.autocast(hazy.device.type, enabled=False):
-            return _read(fine, _resize(F.avg_pool2d(coarse, 3, 1, 1, count_include_pad=False), fine), image)
+            coarse = _resize(F.avg_pool2d(coarse, 3, 1, 1, count_include_pad=False), fine)
+            small = F.avg_pool2d(image, 2)
+            transmission, lift, airlight = _read(fine, coarse, small)
+            if not self.training:  # where nothing shows through, as on a blank wall, there is nothing to bring back
+                shows = (_detail(image).amax((2, 3), keepdim=True) / _LEAST_DETAIL - 1).clamp(0, 1)
+                transmission = 1 + shows * (transmission - 1)
+            return removal.pack(small, transmission, lift, airlight)
 
 
-def _read(fine: Tensor, coarse: Tensor, image: Tensor) -> Tensor:
-    """The estimate that the two heads' maps stand for."""
-    small = F.avg_pool2d(image, 2)
+def _read(fine: Tensor, coarse: Tensor, small: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The transmission, lift and airlight that the two heads' maps stand for, in the image `small`."""
     clearness, shows_airlight = fine.split(1, 1)
     lift, brightness, blueness, trust_blue, trust_green = coarse.split(1, 1)
     seen = (small.flatten(2) * (2 * shows_airlight).flatten(2).softmax(2)).sum(2)[..., None, None]
@@ -113,15 +119,18 @@ def _read(fine: Tensor, coarse: Tensor, image: Tensor) -> Tensor:
     greenness = (trust_green - 1.5).sigmoid() * (green - (red + blue) / 2)
     airlight = (red + green + blue) / 3 + 0.25 + 0.3 * brightness + torch.cat([-blueness, greenness, blueness], 1)
     airlight = airlight.clamp(-3, 0.1).exp()
-    return removal.pack(small, 0.05 + (clearness + 0.5).sigmoid(), _MOST_LIFT * (lift - 1).sigmoid(), airlight)
+    return 0.05 + (clearness + 0.5).sigmoid(), _MOST_LIFT * (lift - 1.5).sigmoid(), airlight
 
 
 def _cues(image: Tensor) -> Tensor:
     """The image, with the two things that haze changes most plainly: its darkest values and its contrast."""
-    grey = image.mean(1, keepdim=True)
-    detail = (grey - F.avg_pool2d(grey, 3, 1, 1, count_include_pad=False)).abs()
     darkest = -F.max_pool2d(-image.amin(1, keepdim=True), 5, 1, 2)
-    return torch.cat([4 * image - 2, 4 * darkest - 1, (detail + 0.004).log() + 4], 1)
+    return torch.cat([4 * image - 2, 4 * darkest - 1, (_detail(image) + 0.004).log() + 4], 1)
+
+
+def _detail(image: Tensor) -> Tensor:
+    grey = image.mean(1, keepdim=True)
+    return (grey - F.avg_pool2d(grey, 3, 1, 1, count_include_pad=False)).abs()
 
 
 def _averaging(length: int, like: Tensor) -> Tensor:

@@ -10,9 +10,8 @@ from .scenes import Scene
 from .simple import Range
 from .views import Size, View, heights, per_channel, random_view, smooth_noise
 
-_HAZE_FREE, _PLAIN = 0.14, 0.3  # shares of the samples
+_HAZE_FREE, _PLAIN = 0.15, 0.27  # shares of the samples
 _LEAST_RECOVERED = 0.2
-_EXPOSURE = 0.5
 _RED_TO_BLUE, _GREEN = np.array([-1, 0, 1]), np.array([0, 1, 0])
 
 
@@ -25,7 +24,7 @@ def realistic_pair(
     if kind < _HAZE_FREE:
         hazy = clear = _haze_free(rng, view)
     else:
-        density = beta[0] + (beta[1] - beta[0]) * rng.random() ** 1.3
+        density = beta[0] + (beta[1] - beta[0]) * rng.random() ** 1.15
         with_haze = _with_plain_haze if kind < _HAZE_FREE + _PLAIN else _with_weather
         hazy, clear = with_haze(rng, view, airlight, density)
     if rng.random() < 0.04:
@@ -37,9 +36,11 @@ def _with_plain_haze(rng: Generator, view: View, airlight: Range, density: float
     """A bright grey veil over a sunny view and its sky, as in the benchmarks, or through a window."""
     brightness = airlight[1] - (airlight[1] - airlight[0]) * rng.uniform(0, 0.4)
     evenness = rng.uniform(0, 0.7)
-    transmission = np.exp(-0.6 * density * (view.depth + evenness * (1 - view.depth)))
+    transmission = np.exp(-0.55 * density * (view.depth + evenness * (1 - view.depth)))
     faded = view.image - brightness
-    return brightness + faded * transmission, brightness + faded * (transmission / _recovered(transmission))
+    recovered = _recovered(transmission)
+    clear = brightness + faded * (transmission / recovered)
+    return brightness + faded * transmission, _exposed(clear, brightness, recovered, least=0, wanted_mean=0.3)
 
 
 def _with_weather(rng: Generator, view: View, airlight: Range, density: float) -> tuple[np.ndarray, np.ndarray]:
@@ -56,8 +57,7 @@ def _with_weather(rng: Generator, view: View, airlight: Range, density: float) -
 
     recovered = _recovered(transmission)
     clear = light + (scene - light) * (transmission / recovered)
-    lift = _EXPOSURE * (1 - recovered)  # without the haze, the camera would have exposed for longer
-    clear *= (1 + lift) / (1 + lift * clear / light)
+    clear = _exposed(clear, light, recovered, least=0.6, wanted_mean=0.38)
 
     # What haze has hidden of a sky can't be had back, so the target keeps that sky, or deepens it a little.
     sky = _hazy_sky(rng, view, light, density)
@@ -65,6 +65,14 @@ def _with_weather(rng: Generator, view: View, airlight: Range, density: float) -
     hazy += view.sky * (light + (sky - light) * sky_transmission - hazy)
     clear += view.sky * (sky - clear)
     return hazy, clear
+
+
+def _exposed(
+    clear: np.ndarray, airlight: np.ndarray | float, recovered: np.ndarray, least: float, wanted_mean: float
+) -> np.ndarray:
+    """Without the haze a camera would have exposed for longer, so midtones rise: by `least`, and more if dark."""
+    lift = min(least + 10 * max(wanted_mean - float(clear.mean()), 0), 2.5) * (1 - recovered)
+    return clear * (1 + lift) / (1 + lift * clear / airlight)
 
 
 def _recovered(transmission: np.ndarray) -> np.ndarray:
@@ -97,15 +105,15 @@ def _hazy_sky(rng: Generator, view: View, airlight: np.ndarray, density: float) 
 def _haze_free(rng: Generator, view: View) -> np.ndarray:
     """Among these are the photos that are easiest to take for hazy, or to harm."""
     kind, image, size = rng.random(), view.image, view.sky.shape
-    if kind < 0.08:  # a wall or an empty sky
+    if kind < 0.1:  # a wall or an empty sky
         colour = rng.uniform(0, 1) + rng.uniform(0, 0.5) ** 2 * rng.normal(0, 1, 3)
-        return per_channel(colour) + max(rng.uniform(-0.03, 0.06), 0) * smooth_noise(rng, size, 2)
+        return per_channel(colour) + max(rng.uniform(-0.03, 0.1), 0) * smooth_noise(rng, size, 2)
     if kind < 0.2:  # night
         return image**2 * image.mean(0) * rng.uniform(0.5, 2) + per_channel(rng.uniform(0, 0.06, 3))
     if kind < 0.35:  # high key
         return 3 * image / (1 + 2 * image)
     if kind < 0.5:  # out of focus behind its subject
-        blurred = np.stack([cv2.GaussianBlur(plane, (0, 0), 2) for plane in image])
+        blurred = np.stack([cv2.GaussianBlur(plane, (0, 0), 3) for plane in image])
         return np.where(view.depth > view.depth.mean(), blurred, image)
     if kind < 0.7:
         return image + view.sky * (_hazy_sky(rng, view, _airlight(rng, rng.uniform(0.6, 1), 1, size), 1) - image)

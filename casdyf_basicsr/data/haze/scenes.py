@@ -8,7 +8,8 @@ import numpy as np
 from ...images import shrink
 
 _SKY_SIDE = 384  # the sky is found at this size
-_CLEAR_BLACK, _MOST_OWN_HAZE = 0.03, 0.25
+_CLEAR_BLACK, _MOST_OWN_HAZE = 0.03, 0.3
+_OWN_HAZE_COLOUR = np.array([1, 1.05, 1.15], np.float32)
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,20 @@ def _find_sky(image: np.ndarray) -> np.ndarray:
 
 def _without_own_haze(image: np.ndarray, sky: np.ndarray) -> np.ndarray:
     """Even a clear view fades toward the horizon. Left in, that would teach a network to leave light haze alone."""
-    height = len(image)
-    darkest = np.where(sky < 0.5, _planes(image).min(0), 1).min(1)[:, None]
-    darkest = cv2.erode(darkest, np.ones((height // 12 + 1, 1), np.uint8))
-    veil = cv2.blur((darkest - _CLEAR_BLACK).clip(0, _MOST_OWN_HAZE), (1, height // 12 + 1))
-    veil = (veil * (1 - sky))[..., None]
-    return (image - veil) / (1 - veil / 0.85)
+    height, width = sky.shape
+    red, _, blue = planes = np.where(sky < 0.5, _planes(image), 1)
+    rows, window = height // 12 + 1, (width // 4 + 1, height // 12 + 1)
+
+    def floor(plane: np.ndarray) -> np.ndarray:
+        return cv2.morphologyEx(plane, cv2.MORPH_OPEN, np.ones(window[::-1], np.uint8))
+
+    # Haze shows as whole rows without a shadow, or as smaller areas whose shadows are blue.
+    darkest = planes.min(0)
+    in_rows = cv2.blur(cv2.erode(darkest.min(1, keepdims=True), np.ones((rows, 1), np.uint8)), (1, rows))
+    in_areas = floor(darkest) * ((floor(blue) - floor(red)) / 0.06).clip(0, 1)
+    veil = (np.maximum(in_rows, cv2.blur(in_areas, (rows, rows))) - _CLEAR_BLACK).clip(0, _MOST_OWN_HAZE)
+    veil = (0.85 * veil * (1 - sky))[..., None]
+    return (image - veil * _OWN_HAZE_COLOUR) / (1 - veil / 0.75)
 
 
 def _planes(image: np.ndarray) -> np.ndarray:

@@ -27,10 +27,10 @@ class View:
 
 def random_view(rng: Generator, scene: Scene, another: Callable[[], Scene], size: Size) -> View:
     view = _crop(rng, scene, size)
-    layers = 0 if scene.depth is not None else rng.choice(3, p=[0.45, 0.4, 0.15])
+    layers = 0 if scene.depth is not None else rng.choice(3, p=[0.4, 0.45, 0.15])
     distance = float(view.depth.mean())
     for _ in range(layers):
-        distance *= rng.uniform(0, 0.75) ** 1.5
+        distance *= max(rng.uniform(-0.4, 0.6), 0)
         image, cover = _near_object(rng, _crop(rng, another(), size))
         view.image += cover * (image - view.image)
         view.depth += cover * (distance * (1.3 - 0.6 * heights(size)[::-1]) - view.depth)
@@ -88,8 +88,8 @@ def _random_depth(rng: Generator, sky: np.ndarray) -> np.ndarray:
     roughness = rng.uniform(0, 0.15) if rng.random() < 0.75 else rng.uniform(0.2, 0.6)
     along = heights(size) / horizon + roughness * smooth_noise(rng, size, rng.integers(2, 6))
     along = ((along - along.min()) / max(min(float(along.max()), 1) - along.min(), 0.1)).clip(0, 1)
-    bend = float(np.exp(rng.uniform(-0.7, 1.6)))
-    nearest = max(rng.uniform(-0.15, 1), 0)
+    bend = float(np.exp(rng.uniform(-0.9, 1.5)))
+    nearest = max(rng.uniform(-0.5, 1), 0)
     return nearest + (1 - nearest) * along / (bend - (bend - 1) * along)
 
 
