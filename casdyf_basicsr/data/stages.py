@@ -19,7 +19,7 @@ def stages_of(section: Mapping[str, Any]) -> list[Stage]:
     """One or more, from a checked `datasets.train`. The last goes on to the end of the run."""
     firsts = list(accumulate((section.get("iters") or [])[:-1], initial=1))
     batches = section.get("mini_batch_sizes") or [section["batch_size_per_gpu"]] * len(firsts)
-    crops = [(height, width) for height, width in section.get("gt_sizes") or []] or [None] * len(firsts)
+    crops: list[Any] = list(map(tuple, section.get("gt_sizes") or [])) or [None] * len(firsts)
     return [Stage(*values) for values in zip(firsts, batches, crops, strict=True)]
 
 

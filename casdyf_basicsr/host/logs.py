@@ -1,8 +1,6 @@
 """A run's log: everything in its own file, and what matters on the console."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 from typing import Any
 
@@ -42,15 +40,6 @@ class RunLog:
                 file.handle(record)
             logger.info(f"The log, with every option: {log_file}")
         return logger
-
-    @contextmanager
-    def muted(self) -> Iterator[None]:
-        level = logger.level
-        logger.setLevel(logging.ERROR)
-        try:
-            yield
-        finally:
-            logger.setLevel(level)
 
     def close(self) -> None:
         logger.removeFilter(self._is_true)

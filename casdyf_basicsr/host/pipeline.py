@@ -11,23 +11,17 @@ import basicsr
 from basicsr.data import build_dataloader
 from basicsr.utils import make_exp_dirs, set_random_seed
 
-from ..config.batches import batch_faults
 from ..data.stream import stream_from
-from ..losses import build_objective
-from ..models.dehaze_model import DehazeModel, starting_network
-from ..models.normalisation import adopt_normalisation
-from ..models.settings import TrainSettings
-from ..runs import lock
-from ..runs.experiment import Experiment, places, save_options
+from ..models.dehaze_model import DehazeModel
+from ..runs import inputs, lock
+from ..runs.experiment import Experiment, save_options
 from ..runs.files import RunFiles, archive, on_first_rank
 from ..runs.image_sets import open_set
 from ..runs.resuming import Resumption
 from ..utils import ranks
 from ..utils.allocator import reuse_freed_memory
-from ..utils.checked import check
 from ..utils.errors import CasdyfError, Faults
 from ..utils.registries import lookup
-from ..weights import read_checkpoint
 from .logs import RunLog, progress_logger
 from .parsing import runtime_options
 from .stock_models import point_at_resumed_networks, with_repairs
@@ -68,7 +62,7 @@ class Run:
 
     def check_before_testing(self, opt: Options) -> None:
         """BasicSR moves an earlier test of this name aside before it has looked at the data or the weights."""
-        self._open_inputs(opt)
+        self._try_inputs(opt)
         self.make_folders(opt)
         self.save_resolved_options(self.args.opt, str(self.files.root))
 
@@ -80,11 +74,11 @@ class Run:
         resumption = Resumption.find(self.files, opt["auto_resume"], opt["path"].get("resume_state"))
         if resumption is not None:
             self._point_at(resumption, opt)
-        self._open_inputs(opt, with_weights=resumption is None)
+        self._try_inputs(opt, model=resumption is None)  # on resuming, what has changed is the better message
         self.experiment = on_first_rank(lambda: Experiment.of(self._resolved(), opt["world_size"], self.datasets))
         if resumption is not None:
             on_first_rank(lambda: resumption.check(self.experiment, self.datasets))
-            self._try_weights(opt)
+            self._try_inputs(opt, sets=False)
             if on_first_rank(lambda: resumption.branches_off):
                 self.make_folders(opt)
             resumption.state["best"] = on_first_rank(resumption.prepare_folder)
@@ -92,11 +86,8 @@ class Run:
 
     def make_folders(self, opt: Options) -> None:
         """BasicSR moves the earlier folder aside even if it holds what this run needs, or a run that is still going."""
-        root, paths = self.files.root, opt["path"]
-        needed = [value for key, value in paths.items() if key.startswith(("pretrain_network", "resume_state"))]
-        for path in (*needed, *(place for section in opt["datasets"].values() for place in places(section))):
-            if isinstance(path, str) and Path(path).exists() and Path(path).resolve().is_relative_to(root.resolve()):
-                raise CasdyfError(f"{path} lies in {root}, which a new run moves aside. Choose another name.")
+        root = self.files.root
+        inputs.refuse_inputs_within(root, opt)
         lock.claim(root)
         on_first_rank(lambda: archive(root))
         if opt["is_train"]:
@@ -180,32 +171,14 @@ class Run:
         else:
             point_at_resumed_networks(opt, state)
 
-    def _open_inputs(self, opt: Options, with_weights: bool = True) -> None:
-        """Meet what faults the data, the weights and the losses have, before any file is touched."""
+    def _try_inputs(self, opt: Options, sets: bool = True, model: bool = True) -> None:
         faults = Faults()
-        set_random_seed(opt["manual_seed"])  # a user's set may draw its split
-        for key, section in opt["datasets"].items():
-            with faults.noted(f"datasets.{key}"):
-                self.datasets[key] = open_set(section)
-        if self.uses_our_model and opt["is_train"]:
-            with faults.noted():
-                build_objective(check(TrainSettings, opt["train"], "train").losses)
-        if with_weights:
-            with faults.noted():
-                self._try_weights(opt)
+        if sets:
+            set_random_seed(opt["manual_seed"])  # a user's set may draw its split
+            self.datasets = inputs.open_sets(opt, faults)
+        if model:
+            inputs.try_model(opt, self.uses_our_model, faults)
         faults.raise_any(self.args.opt)
-
-    def _try_weights(self, opt: Options) -> None:
-        if self.uses_our_model:
-            with self.log.muted():  # the model opens them again
-                network, section, _ = starting_network(opt)
-            adopt_normalisation(network, opt["datasets"], opt["is_train"])
-            if opt["is_train"]:  # only the weights may have told which network it is
-                faults = Faults()
-                faults.add(*batch_faults(opt["datasets"]["train"], opt["train"], section["type"]))
-                faults.raise_any()
-        elif path := opt["path"].get("pretrain_network_g"):
-            read_checkpoint(path, opt["path"].get("param_key_g"))
 
     def _log_surprises(self, opt: Options) -> None:
         library, script = Path(basicsr.__file__).resolve().parent, Path(self.script.get("__file__", "")).resolve()

@@ -11,23 +11,23 @@ from basicsr.models.base_model import BaseModel
 from torch import nn
 
 from .. import weights
-from ..archs import bare
 from ..data.stages import stages_of
 from ..inference import Restorer
 from ..losses import build_objective
 from ..metrics.scoring import averages
 from ..metrics.settings import ValidationSettings
-from ..runs import best
+from ..runs.best import BestScores
 from ..runs.files import RunFiles
 from ..runs.stopping import StopRequest
 from ..utils import ranks
 from ..utils.checked import check
 from ..utils.errors import CasdyfError
 from ..utils.tables import write_csv
-from .normalisation import adopt_normalisation, in_unit_range
+from .normalisation import in_unit_range
 from .schedule import learning_rate
 from .settings import LoggerSettings, TrainSettings
 from .shared_norm import has_shared_norms, share_norms, wants_shared_norms
+from .starting import starting_network
 from .train_step import TrainStep
 from .validation import Validation
 
@@ -40,8 +40,7 @@ class DehazeModel(BaseModel):
 
     def __init__(self, opt: dict[str, Any]) -> None:
         super().__init__(opt)
-        self.net_g, self.section, opened = starting_network(opt)
-        adopt_normalisation(self.net_g, opt.get("datasets", {}), self.is_train)
+        self.net_g, self.section = starting_network(opt)
         self.net_g.to(self.device).train(self.is_train)
         self.net_g_ema: nn.Module | None = None
         self.val_settings = check(ValidationSettings, opt.get("val") or {}, "val")
@@ -49,8 +48,6 @@ class DehazeModel(BaseModel):
         self.steps_done = 0
         count = sum(parameter.numel() for parameter in self.net_g.parameters())
         logger.info(f"Network: {self.section['type']}, with parameters: {count:,d}, on {self.device}")
-        if opened is not None:
-            _report_loaded(opened)
         if self.is_train:
             self._prepare_training()
 
@@ -72,7 +69,7 @@ class DehazeModel(BaseModel):
         self.optimizers.append(self.step.update.optimizer)
         logger.info(f"Precision: {self.step.precision}. CUDA graph: {'on' if self.step.graphed else 'off'}.")
         self.files = RunFiles(self.opt["path"]["experiments_root"])
-        self.best: best.Records = {}
+        self.best = BestScores(self.files)
         self.position = 0
         self._rate = 0.0
         self._saved_step = 0
@@ -129,7 +126,7 @@ class DehazeModel(BaseModel):
                 weights.load_weights(network, weights.read_checkpoint(resume_state["checkpoint"], key))
         self.step.update.load_state_dict(resume_state["update"])
         self.steps_done = resume_state["iter"]
-        self.position, self.best = resume_state["position"], resume_state["best"]
+        self.position, self.best.records = resume_state["position"], resume_state["best"]
         self._saved_step = self.steps_done if self.files.state(self.steps_done).exists() else 0
 
     def validation(self, dataloader: Any, current_iter: int | str, tb_logger: Any, save_img: bool = False) -> None:
@@ -150,40 +147,31 @@ class DehazeModel(BaseModel):
         self.metric_results = averages([scores for _, scores in rows])
         if self.is_train:
             self._validated[name] = self.steps_done
-            self._keep_best(name, [key for key, metric in validation.metrics.items() if metric.lower_is_better])
+            lower = [key for key, metric in validation.metrics.items() if metric.lower_is_better]
+            is_first = name == next(iter(self._validated))
+            if record := self.best.note(name, self.metric_results, lower, self.steps_done, is_first):
+                self._save_network("best", best=record)
         elif ranks.rank() == 0:
             table = [{"image": path, **scores} for path, scores in rows]
             write_csv(Path(self.opt["path"]["results_root"], f"{name}.csv"), table)
-        self._report(name, tb_logger)
-        for number, picture in enumerate(validation.pictures if tb_logger else [], 1):
-            tb_logger.add_image(f"{name}/{number}", picture, self.steps_done, dataformats="HWC")
+        self._report(name, validation, tb_logger)
 
-    def _keep_best(self, name: str, lower_is_better: list[str]) -> None:
-        scores = self.metric_results
-        chooser = (name, next(iter(scores))) if scores and name == next(iter(self._validated)) else None
-        if chooser is not None and chooser != best.chooser(self.best):  # nothing on record compares with this score
-            self.best = {}
-            if ranks.rank() == 0:
-                best.retire(self.files, self.steps_done)
-        records = self.best.setdefault(name, {})
-        for metric in best.beaten(records, scores, lower_is_better):
-            records[metric] = {"value": scores[metric], "iter": self.steps_done}
-            if (name, metric) == chooser and ranks.rank() == 0:
-                self._save_network("best", best={name: {metric: records[metric]}})
-
-    def _report(self, name: str, tb_logger: Any) -> None:
+    def _report(self, name: str, validation: Validation, tb_logger: Any) -> None:
         lines = [f"Validation {name}"]
         for metric, value in self.metric_results.items():
-            record = self.best[name].get(metric) if self.is_train else None
+            record = self.best.records[name].get(metric) if self.is_train else None
             remark = f"\tBest: {record['value']:.4f} @ {record['iter']} iter" if record else ""
             lines.append(f"\t # {metric}: {value:.4f}{remark}")
             if tb_logger:
                 tb_logger.add_scalar(f"metrics/{name}/{metric}", value, self.steps_done)
         logger.info("\n".join(lines))
+        for number, picture in enumerate(validation.pictures if tb_logger else [], 1):
+            tb_logger.add_image(f"{name}/{number}", picture, self.steps_done, dataformats="HWC")
 
     def _save_network(self, label: int | str, **notes: Any) -> None:
-        path = self.files.checkpoint(label)
-        weights.save_checkpoint(path, self.net_g, self.section, self.net_g_ema, iter=self.steps_done, **notes)
+        if ranks.rank() == 0:
+            path = self.files.checkpoint(label)
+            weights.save_checkpoint(path, self.net_g, self.section, self.net_g_ema, iter=self.steps_done, **notes)
 
     def _state(self, epoch: int) -> dict[str, Any]:
         validates = self.steps_done % self.val_settings.val_freq == 0 or self.steps_done == self.settings.total_iter
@@ -193,7 +181,7 @@ class DehazeModel(BaseModel):
             "iter": self.steps_done,
             "seed": self.opt["manual_seed"],
             "position": self.position,
-            "best": self.best,
+            "best": self.best.records,
             "validation_due": validates,
             "update": self.step.update.state_dict(),
         }
@@ -219,22 +207,3 @@ class DehazeModel(BaseModel):
             raise reason
         logger.info(f"Stopped by {reason.name}.")
         raise SystemExit(128 + reason)
-
-
-def starting_network(opt: dict[str, Any]) -> tuple[nn.Module, Any, weights.Opened | None]:
-    """`network_g` with its pretrained weights, the section that its checkpoints record, and what was loaded."""
-    paths = opt["path"]
-    if not paths.get("pretrain_network_g"):
-        return weights.build_network(opt["network_g"]), opt["network_g"], None
-    opened = weights.open_network(
-        paths["pretrain_network_g"], opt.get("network_g"), paths.get("param_key_g"), paths.get("strict_load_g", True)
-    )
-    return opened.network, opened.section, opened
-
-
-def _report_loaded(opened: weights.Opened) -> None:
-    tensors = len(bare(opened.network).state_dict())
-    under = f", under {opened.key}" if opened.key else ""
-    logger.info(f"Loaded {tensors - len(opened.unloaded)} of {tensors} tensors from {opened.path}{under}.")
-    if opened.unloaded:
-        logger.warning(f"The pretrained weights left these tensors as they were: {', '.join(opened.unloaded)}")

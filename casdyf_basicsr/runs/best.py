@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..utils import ranks
 from ..weights import DamagedFileError, read_tensors
 from .files import RunFiles, unused
 
@@ -16,24 +17,41 @@ logger = logging.getLogger("basicsr")
 Records = dict[str, dict[str, dict[str, Any]]]
 
 
+class BestScores:
+    def __init__(self, files: RunFiles) -> None:
+        self.files = files
+        self.records: Records = {}
+
+    def note(
+        self, name: str, scores: Mapping[str, float], lower: Collection[str], step: int, is_first: bool
+    ) -> Records | None:
+        """Take in the set `name`'s scores. For the metrics in `lower`, less is better.
+
+        If these weights are the new best, it returns the record to save with them.
+        """
+        choosing = next(iter(scores), None) if is_first else None
+        if choosing is not None and (name, choosing) != chooser(self.records):  # no record compares with this score
+            self.records = {}
+            if ranks.rank() == 0:
+                retire(self.files, step)
+        records, chosen = self.records.setdefault(name, {}), None
+        for metric, value in scores.items():
+            sign = -1 if metric in lower else 1
+            if not math.isnan(value) and (metric not in records or sign * value > sign * records[metric]["value"]):
+                records[metric] = {"value": value, "iter": step}
+                if metric == choosing:
+                    chosen = {name: {metric: records[metric]}}
+        return chosen
+
+
 def chooser(records: Records) -> tuple[str, str] | None:
     """The set and metric that chose the file."""
     return next(((name, metric) for name, metrics in records.items() for metric in metrics), None)
 
 
-def with_chooser(records: Records, name: str, metric: str, record: dict[str, Any]) -> Records:
+def _with_chooser(records: Records, name: str, metric: str, record: dict[str, Any]) -> Records:
     others = {key: value for key, value in records.get(name, {}).items() if key != metric}
     return {name: {metric: record, **others}} | {key: value for key, value in records.items() if key != name}
-
-
-def beaten(records: Mapping[str, Mapping[str, Any]], scores: Mapping[str, float], lower: Collection[str]) -> list[str]:
-    """The metrics whose score beats one set's `records`. For those in `lower`, less is better."""
-
-    def beats(metric: str, value: float) -> bool:
-        best = records[metric]["value"]
-        return value < best if metric in lower else value > best
-
-    return [m for m, value in scores.items() if not math.isnan(value) and (m not in records or beats(m, value))]
 
 
 def best_as_of(files: RunFiles, step: int, records: Records, keep_later: bool) -> tuple[Records, Path | None]:
@@ -45,7 +63,7 @@ def best_as_of(files: RunFiles, step: int, records: Records, keep_later: bool) -
     saved = _read(files.checkpoint("best"))
     if saved is not None and (keep_later or saved.get("iter", 0) <= step):
         if chosen := chooser(saved.get("best", {})):
-            records = with_chooser(records, *chosen, saved["best"][chosen[0]][chosen[1]])
+            records = _with_chooser(records, *chosen, saved["best"][chosen[0]][chosen[1]])
         return records, files.checkpoint("best")
     if chosen := chooser(records):
         best_step = records[chosen[0]][chosen[1]]["iter"]

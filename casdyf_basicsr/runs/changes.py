@@ -51,7 +51,7 @@ class Change:
 def changes(earlier: Experiment, now: Experiment, datasets: dict[str, Any]) -> list[Change]:
     """Those that bear on the weights or the scores. `datasets` are the sets of `now`, opened."""
     old, new = earlier.options, now.options
-    found = []
+    found: list[Change] = []
     for key in new:
         if key in ("model_type", "manual_seed", "train") or key.startswith("network_"):
             found += _differences(key, old.get(key), new[key])

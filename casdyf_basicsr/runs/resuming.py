@@ -76,7 +76,8 @@ class Resumption:
         if earlier is None:
             logger.warning(f"{self.source.root} has lost its saved options, so nothing checks that these are the same.")
         else:
-            self._changes = changes(*(each.with_network(self.state["network"]) for each in (earlier, now)), datasets)
+            section = self.state["network"]
+            self._changes = changes(earlier.with_network(section), now.with_network(section), datasets)
         others = [change for change in self._changes if change.is_another_experiment]
         if others and not self.deliberate:
             raise CasdyfError(self._refusal(others))

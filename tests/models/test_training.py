@@ -158,7 +158,7 @@ def write_sr_model_options():
 @pytest.mark.slow
 def test_our_network_and_loss_train_and_resume_under_sr_model():
     write_sr_model_options()
-    train(opt="sr.yml", base=TINY)
+    train("manual_seed=~", opt="sr.yml", base=TINY)
     unbroken = load(LATEST)
     name = "encoders.0.global_fusion.norm.running_mean"
     assert not torch.equal(unbroken["params_ema"][name], load(RUN / "models/net_g_2.pth")["params_ema"][name])
@@ -166,7 +166,9 @@ def test_our_network_and_loss_train_and_resume_under_sr_model():
 
     (RUN / "training_states/4.state").unlink()
     LATEST.unlink()
-    train(opt="sr.yml", base=TINY, flags=["--auto_resume"])
+    with pytest.raises(CasdyfError, match=r"train\.pixel_opt\.loss_weight was 1\.0, and is now 2"):
+        train("manual_seed=~", "train:pixel_opt:loss_weight=2", opt="sr.yml", base=TINY, flags=["--auto_resume"])
+    train("manual_seed=~", opt="sr.yml", base=TINY, flags=["--auto_resume"])
     assert_identical(load(LATEST), unbroken)
 
 

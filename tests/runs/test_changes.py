@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from jobs import Job, run_to_the_end
 from support import RUN, TRAIN_ITS, casdyf, load, save, scene
-from tiny_runs import archives, contents, resume, start, step_of
+from tiny_runs import CHEAP, archives, contents, resume, start, step_of
 
 from casdyf_basicsr.utils.errors import CasdyfError
 
@@ -96,6 +97,16 @@ def test_the_means_may_change_and_the_images_may_move(log):
     assert step_of("latest") == 8
     assert "Changed at step 2: train.optim_g.lr was 0.0004, and is now 0.001." in log.text
     assert not archives()
+
+
+@pytest.mark.slow
+def test_the_whole_batch_counts_however_many_processes_share_it():
+    start(SHORT)
+    with Job(2, *CHEAP) as job:
+        assert job.end() == [1, 1]
+    assert "batch_size_per_gpu × processes was 2, and is now 4" in job.output
+    run_to_the_end(2, *CHEAP, "datasets:train:batch_size_per_gpu=1")
+    assert load(RUN / "training_states/8.state")["position"] == 16
 
 
 def test_a_fine_tune_resumes_without_its_pretrained_file_but_not_from_another():
