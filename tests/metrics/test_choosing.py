@@ -5,6 +5,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 import torch
+import torchvision
 from basicsr.metrics import calculate_metric, calculate_psnr
 from basicsr.utils.registry import METRIC_REGISTRY
 from hypothesis import given
@@ -102,11 +103,12 @@ def test_a_metric_of_the_extra_says_how_to_get_it(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.skipif(find_spec("pyiqa") is None, reason="needs the iqa extra")
-def test_pyiqas_metrics_that_need_no_download():
+def test_pyiqas_metrics_that_need_no_download(monkeypatch):
     import pyiqa
 
+    monkeypatch.setattr(torchvision.models, "alexnet", lambda **_: torchvision.models.AlexNet())
     hazy, clear = to_tensor(HAZY)[None], to_tensor(CLEAR)[None]
-    unweighted = {"type": "lpips", "pretrained": False, "pnet_rand": True}
+    unweighted = {"type": "lpips", "pretrained": False}
     Restorer(torch.nn.Identity(), exact=True)(hazy)  # pyiqa reads precision flags that this sets and restores
     before = torch.get_rng_state()
     found = scores({"piqe": {}, "gmsd": {}, "pyiqa_psnr": {}, "psnr": {}, "seeded": unweighted})

@@ -41,6 +41,8 @@ def open_networks(arguments: Sequence[str], types: Sequence[str]) -> dict[str, N
 
 def write_figures(networks: Mapping[str, Network], image: Path | None, out: Path, overwrite: bool) -> list[Path]:
     """Receptive fields are drawn for all `networks`, and the rest for the first."""
+    samples = [skimage.data.coffee(), skimage.data.chelsea(), skimage.data.rocket(), skimage.data.astronaut()]
+    images = [to_tensor(shrink(x, _LONGEST_SIDE)) for x in (samples if image is None else [read_photo(image).rgb])]
     name, first = next(iter(networks.items()))
     drawings = {
         "receptive_field": lambda: pictures.draw_receptive_fields(networks, images),
@@ -50,8 +52,6 @@ def write_figures(networks: Mapping[str, Network], image: Path | None, out: Path
         drawings["branches"] = lambda: pictures.draw_branches(first, images[0])
     targets = [out / f"{stem}.{kind}" for stem in drawings for kind in figures.FORMATS]
     refuse_to_replace(targets, overwrite)
-    samples = [skimage.data.coffee(), skimage.data.chelsea(), skimage.data.rocket(), skimage.data.astronaut()]
-    images = [to_tensor(shrink(x, _LONGEST_SIDE)) for x in (samples if image is None else [read_photo(image).rgb])]
     for stem, draw in drawings.items():
         figures.write(draw(), out / stem, dpi=150)
     return targets

@@ -21,7 +21,7 @@ def with_sources(values: Values, arguments: Sequence[str], networks: Sequence[st
         if name in given and name in unnamed:
             raise CasdyfError(f"Two sources are called {name!r}. Name each, as in NAME={source}; seeds share a name.")
         given.setdefault(name, []).append(source)
-    sources = given or values.get("sources") or {}
+    sources: Any = given or values.get("sources") or {}
     if networks and isinstance(sources, dict):
         sources = {key: dict(x) if isinstance(x, dict) else {"path": x} for key, x in sources.items()}
         names = {*sources, *(key.rpartition("@")[0] for key in sources if "@" in key)}

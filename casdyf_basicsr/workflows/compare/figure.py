@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from posixpath import splitext
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -24,7 +24,7 @@ from .tables import caption
 
 DPI = 300
 _STORED_SIDE = 640
-_RED = "#e8112d"
+_OUTLINE: dict[str, Any] = {"fill": False, "edgecolor": "#e8112d", "linewidth": 0.9, "clip_on": False}
 # In inches.
 _CELL, _GAP, _LINE, _LABEL = 1.5, 0.04, 0.17, 0.2
 _TALLEST = 2 * _CELL
@@ -133,7 +133,7 @@ def draw(rows: Sequence[Row], names: Sequence[str]) -> Figure:
     total = margin + len(columns) * (_CELL + _GAP), header + sum(sum(pair) + 2 * _GAP + _LINE for pair in heights)
     figure = Figure(total)
 
-    def write(text: str, x: float, y: float, **style: object) -> None:
+    def write(text: str, x: float, y: float, **style: Any) -> None:
         figure.text(x / total[0], 1 - y / total[1], "", fontsize=9, ha="center", **style).update(figures.plain(text))
 
     def place(image: np.ndarray, left: float, top: float, height: float, size: Sequence[int]) -> Axes:
@@ -152,11 +152,10 @@ def draw(rows: Sequence[Row], names: Sequence[str]) -> Figure:
             write(row.set_name, _LABEL / 2, (top + bottom) / 2, va="center", rotation=90)
         for name, left in zip(columns, lefts, strict=True):
             if (panel := row.panels.get(name)) is not None:
-                outline = {"fill": False, "edgecolor": _RED, "linewidth": 0.9, "clip_on": False}
                 whole = place(panel.whole, left, top, upper, row.size)
-                whole.add_patch(Rectangle(box[:2], box.width, box.height, **outline))
+                whole.add_patch(Rectangle(box[:2], box.width, box.height, **_OUTLINE))
                 crop = place(panel.crop, left, bottom - lower, lower, (box.height, box.width))
-                crop.add_patch(Rectangle((0, 0), box.width, box.height, **outline))
+                crop.add_patch(Rectangle((0, 0), box.width, box.height, **_OUTLINE))
                 write(panel.caption, left + _CELL / 2, bottom + _GAP, va="top")
         top += upper + lower + 2 * _GAP + _LINE
     return figure

@@ -1,13 +1,14 @@
 """A comparison from start to end, and the files that it writes."""
 
+import io
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import cv2
 import numpy as np
 import torch
+from PIL import Image
 
 from ...config.reading import import_custom
 from ...images import shrink
@@ -75,7 +76,7 @@ def compare(settings: CompareSettings, device: torch.device, overwrite: bool) ->
         measured=comparison.measured(),
         reported=comparison.reported(),
         notes=comparison.notes,
-        figure=shrink(cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_COLOR)[..., ::-1], _PAGE_FIGURE_SIDE),
+        figure=shrink(np.array(Image.open(io.BytesIO(png)).convert("RGB")), _PAGE_FIGURE_SIDE),
         figure_arguments=comparison.figure_arguments,
     )
     write_text(out / "report.html", page)
