@@ -35,7 +35,7 @@ setup(
         "casdyf_basicsr.weights": ["*.safetensors"],
     },
     install_requires=[
-        "av>=14",
+        "av>=18",
         "basicsr>=1.4.2",
         "imagecodecs>=2024.9.22",
         "jinja2>=3.1",
@@ -61,6 +61,7 @@ setup(
     ],
     extras_require={
         "onnx": ["onnx>=1.17", "onnxruntime>=1.20", "onnxscript>=0.5", "torch>=2.8"],
+        "iqa": ["pyiqa>=0.1.16"],
         "spandrel": ["spandrel>=0.4", "spandrel-extra-arches>=0.2"],
         "test": ["pytest>=8", "pytest-xdist>=3.2", "tensorboard", "hypothesis>=6", "openvino>=2025"],
         "lint": ["ruff", "mypy", "types-PyYAML"],

@@ -13,7 +13,7 @@ app = typer.Typer()
 
 @app.command()
 def bench(
-    cases: Annotated[list[str] | None, typer.Argument(help="Such as train:8x256x256, infer:460x620 or loader.")] = None,
+    cases: Annotated[list[str] | None, typer.Argument(help="train:8x256x256, infer:460x620, loader or photo.")] = None,
     json_file: Annotated[Path | None, typer.Option("--json", help="Also write the figures here.")] = None,
     repeats: Annotated[int | None, typer.Option(min=1, help="Timed calls. [default: 20 on a GPU, else 3]")] = None,
     width: Annotated[int, typer.Option(min=8, help="The network's width.")] = 32,
@@ -27,6 +27,9 @@ def bench(
 
     results = run.benchmark(cases or [], pick_device(device), width, repeats, only or [])
     print(results["hardware"])
-    print_table(run.HEADER, run.table(results))
+    if rows := run.table(results):
+        print_table(run.HEADER, rows)
+    if results["photo"]:
+        print_table(["The photo weights", "Measured"], [[name, f"{x:.2f}"] for name, x in results["photo"].items()])
     if json_file is not None:
         write_text(json_file, json.dumps(results, indent=2))

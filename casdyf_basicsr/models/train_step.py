@@ -59,7 +59,7 @@ class TrainStep:
         try:
             self._run_gradient()
         except torch.OutOfMemoryError as error:
-            advice = "Lower gt_size or the batch" if self._blocks else "Set train.recompute: it keeps the recipe"
+            advice = "Raise train.micro_batches" if self._blocks else "Set train.recompute: it keeps the recipe"
             raise CasdyfError(f"The GPU ran out of memory. {advice}.") from error
         ranks.average_(self.update.message)
         self._run_update()

@@ -46,12 +46,9 @@ def split_bands(x: Tensor, kernels: Tensor, low_norm: nn.Module, high_norm: nn.M
 
 
 def _tap_by_tap(x: Tensor, kernels: Tensor) -> Tensor:
-    padded, (height, width) = _reflect(x), x.shape[2:]
-    first, *others = (
-        padded[:, :, row : row + height, column : column + width] * kernels[:, :, 3 * row + column, None, None]
-        for row in range(3)
-        for column in range(3)
-    )
+    padded, taps = _reflect(x), iter(kernels[..., None, None].unbind(2))
+    rows = [padded[:, :, row : row - 2 or None] for row in range(3)]
+    first, *others = (row[..., column : column - 2 or None] * next(taps) for row in rows for column in range(3))
     return sum(others, first).to(x.dtype)
 
 

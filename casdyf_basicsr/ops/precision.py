@@ -1,7 +1,7 @@
 """Where arithmetic must not be rounded, and one cast for all the weights where it may be."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -10,26 +10,27 @@ from torch import Tensor, nn
 from .backend import without_kernels
 from .strips import device_for
 
-# Once a program has set `fp32_precision` (PyTorch 2.9), reading the older `allow_tf32` raises.
-_TF32: list[tuple[Any, str, object, object]] = (
-    [(flags, "fp32_precision", "tf32", "ieee") for flags in (torch.backends.cudnn.conv, torch.backends.cuda.matmul)]
-    if hasattr(torch.backends.cudnn, "conv")
-    else [(flags, "allow_tf32", True, False) for flags in (torch.backends.cudnn, torch.backends.cuda.matmul)]
-)
+_CUDNN, _MATMUL = torch.backends.cudnn, torch.backends.cuda.matmul
+_HAS_FP32_PRECISION = hasattr(_CUDNN, "conv")  # from PyTorch 2.9
+# The older switches come first: they set the newer too, and stay readable for code that knows only them.
+_TF32_SWITCHES: list[tuple[Any, str, object, object]] = [
+    *((flags, "allow_tf32", True, False) for flags in (_CUDNN, _MATMUL)),
+    *((flags, "fp32_precision", "tf32", "ieee") for flags in ((_CUDNN.conv, _MATMUL) if _HAS_FP32_PRECISION else ())),
+]
 
 
 def convolves_in_tf32() -> bool:
-    flags, name, on, _ = _TF32[0]
-    return getattr(flags, name) == on
+    return _CUDNN.conv.fp32_precision == "tf32" if _HAS_FP32_PRECISION else _CUDNN.allow_tf32
 
 
 @contextmanager
 def _without_tf32() -> Iterator[None]:
     with ExitStack() as stack:
-        for flags, name, on, off in _TF32:
-            if getattr(flags, name) == on:
-                stack.callback(setattr, flags, name, on)
-                setattr(flags, name, off)
+        for flags, name, on, off in _TF32_SWITCHES:
+            with suppress(RuntimeError):  # once a program has set `fp32_precision`, reading `allow_tf32` raises
+                if getattr(flags, name) == on:
+                    stack.callback(setattr, flags, name, on)
+                    setattr(flags, name, off)
         yield
 
 

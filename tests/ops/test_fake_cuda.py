@@ -101,20 +101,3 @@ def test_a_run_from_the_cpu_resumes(monkeypatch):
         for _ in range(2):  # the second casts all weights at once
             take(step)
     assert (step.precision, watch.waits) == ("fp16", 0)
-
-
-@pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="PyTorch 2.9 added fp32_precision")
-@pytest.mark.parametrize("precision", ["ieee", "tf32"])
-def test_pytorchs_newer_precision_setting_is_respected_and_kept(watch, precision):
-    flags = torch.backends.cudnn.conv, torch.backends.cuda.matmul
-    before = [flag.fp32_precision for flag in flags]
-    try:
-        for flag in flags:
-            flag.fp32_precision = precision
-        for context in (ops.unrounded(torch.empty(0, device=CUDA)), ops.full_float32()):
-            with context:
-                assert [flag.fp32_precision for flag in flags] == ["ieee", "ieee"]
-            assert [flag.fp32_precision for flag in flags] == [precision, precision]
-    finally:
-        for flag, value in zip(flags, before, strict=True):
-            flag.fp32_precision = value

@@ -36,7 +36,7 @@ class Case:
     def parse(cls, text: str) -> "Case":
         if not re.fullmatch(r"(train:[1-9]\d*x|infer:)[1-9]\d*x[1-9]\d*", text):
             raise CasdyfError(
-                f"Unknown case {text!r}: expected train:BATCHxHEIGHTxWIDTH, infer:HEIGHTxWIDTH or loader."
+                f"Unknown case {text!r}: expected train:BATCHxHEIGHTxWIDTH, infer:HEIGHTxWIDTH, loader or photo."
             )
         batch, height, width = [1, *map(int, re.findall(r"\d+", text))][-3:]
         if text.startswith("train") and (batch < 2 or height % 4 or width % 4 or min(height, width) < 8):
@@ -123,7 +123,7 @@ def _restoring(network: torch.nn.Module, trial: Trial) -> Call:
 def _onnxruntime(trial: Trial) -> Call:
     import onnxruntime
 
-    from ...weights.onnx import write_onnx
+    from ...weights.to_onnx import write_onnx
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()

@@ -5,15 +5,17 @@ from typing import Any
 
 import torch
 
+from ...utils.allocator import reuse_freed_memory
 from ...utils.checked import unknown
 from ...utils.errors import CasdyfError
 from ...utils.progress import track
 from ..costs import hardware, in_own_process
 from .cases import BASELINE, CONTENDERS, Case, time_cases
 from .loader import time_loader
+from .photos import time_photos
 
 _GPU_CASES = ["train:8x256x256", "train:2x600x800", "infer:460x620", "infer:1080x1920", "infer:1200x1600", "loader"]
-_CPU_CASES = ["train:2x256x256", "infer:460x620", "loader"]  # the baseline needs 29 GiB for the paper's batch
+_CPU_CASES = ["train:2x256x256", "infer:460x620", "loader", "photo"]  # the baseline needs 29 GiB for the paper's batch
 HEADER = ["Case", "Path", "Median ms", "Speed-up", "Peak GiB", "First calls s"]
 
 
@@ -24,7 +26,7 @@ def benchmark(
         raise CasdyfError(f"--only: {unknown('path', contender, CONTENDERS)}")
     on_gpu = device.type == "cuda"
     names, repeats = names or (_GPU_CASES if on_gpu else _CPU_CASES), repeats or (20 if on_gpu else 3)
-    cases = {name: Case.parse(name) for name in names if name != "loader"}
+    cases = {name: Case.parse(name) for name in names if name not in ("loader", "photo")}
     # A process's own peak can't be reset, so on the CPU each case has a process.
     groups = [list(cases)] if on_gpu else [[name] for name in cases]
     turns = [
@@ -39,7 +41,14 @@ def benchmark(
         for name, timing in zip(group, measured, strict=True):
             timings[name][contender] = timing and asdict(timing)
     loader = time_loader() if "loader" in names else {}
-    return {"hardware": hardware(device), "width": width, "repeats": repeats, "cases": timings, "loader_ms": loader}
+    photo = in_own_process(_time_photos, device) if "photo" in names else {}
+    about = {"hardware": hardware(device), "width": width, "repeats": repeats}
+    return about | {"cases": timings, "loader_ms": loader, "photo": photo}
+
+
+def _time_photos(device: torch.device) -> dict[str, float]:
+    reuse_freed_memory()  # as `casdyf dehaze` does
+    return time_photos(device)
 
 
 def table(results: dict[str, Any]) -> list[list[str]]:

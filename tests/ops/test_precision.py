@@ -1,0 +1,43 @@
+"""TF32 goes off for scores and comes back, whichever of PyTorch's switches the user's program set."""
+
+import sys
+
+import pytest
+import torch
+from support import shell
+
+# In a process of its own, since PyTorch can't unset these switches.
+PROGRAM = """
+import torch
+from casdyf_basicsr import ops
+
+def state():
+    return [flags.fp32_precision for flags in (torch.backends.cudnn.conv, torch.backends.cuda.matmul)]
+
+def check(also=lambda: None):
+    before = state()
+    with ops.in_strips(1, torch.device("cuda")):
+        for context in (ops.unrounded(torch.empty(0)), ops.full_float32()):
+            with context:
+                assert "tf32" not in state(), state()
+                also()
+            assert state() == before, (state(), before)
+
+def older_code():
+    with torch.backends.cudnn.flags(enabled=True):
+        pass
+
+check(older_code)
+torch.backends.cuda.matmul.allow_tf32 = True
+check(older_code)
+for precision in ("ieee", "tf32"):
+    torch.backends.fp32_precision = torch.backends.cudnn.conv.fp32_precision = precision
+    check()
+print("kept")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="PyTorch 2.9 added fp32_precision")
+def test_old_and_new_switches():
+    assert "kept" in shell(sys.executable, "-c", PROGRAM)
