@@ -12,7 +12,6 @@ from ...utils.progress import track
 from ..costs import hardware, in_own_process
 from .cases import BASELINE, CONTENDERS, Case, time_cases
 from .loader import time_loader
-from .photos import time_photos
 
 _GPU_CASES = ["train:8x256x256", "train:2x600x800", "infer:460x620", "infer:1080x1920", "infer:1200x1600", "loader"]
 _CPU_CASES = ["train:2x256x256", "infer:460x620", "loader", "photo"]  # the baseline needs 29 GiB for the paper's batch
@@ -47,6 +46,8 @@ def benchmark(
 
 
 def _time_photos(device: torch.device) -> dict[str, float]:
+    from .photos import time_photos
+
     reuse_freed_memory()  # as `casdyf dehaze` does
     return time_photos(device)
 
