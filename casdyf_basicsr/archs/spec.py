@@ -57,7 +57,8 @@ class Contract:
     strip_channels: Callable[[Any], int | None] = lambda network: None
     """The channels of its full-size maps, if `ops.in_strips` gives this network's whole-image result."""
     estimates_haze: bool = False
-    """It estimates the haze on a small copy, and removes it in a step of its own."""
+    """It estimates the haze on a small copy, and removes it pixel by pixel. It has `side`, `estimate` and `remove`,
+    as CasDyFPhoto does, which `dehaze` uses to work in bands and to steady video."""
 
     parts: Mapping[str, str] = field(default_factory=dict)
     """For `analyze`: names of its parts, each with a pattern for their modules' paths. The first match counts."""

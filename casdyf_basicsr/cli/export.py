@@ -5,20 +5,30 @@ from typing import Annotated
 
 import typer
 
+from ..utils.errors import CasdyfError
 from .shared import Imports, Overwrite, import_modules
 
 app = typer.Typer()
+_NETWORK = "Which network a file holds, if it doesn't say: a registered name, or {type: NAME, setting: value}."
 
 
 @app.command()
 def export(
-    weights: Annotated[Path, typer.Argument(help="A .pth, .safetensors or .pkl file.")],
+    weights: Annotated[str, typer.Argument(help="A checkpoint, or photo for the shipped weights.")],
     target: Annotated[Path, typer.Argument(help="A .safetensors or .onnx file, or .pkl for the authors' layout.")],
+    height: Annotated[int | None, typer.Option(min=1, help="With --width: an ONNX model of this one size.")] = None,
+    width: Annotated[int | None, typer.Option(min=1)] = None,
+    batch: Annotated[int | None, typer.Option(min=1, help="Fix ONNX's batch. A fixed size alone implies 1.")] = None,
     overwrite: Overwrite = False,
+    network: Annotated[str | None, typer.Option(help=_NETWORK)] = None,
     imports: Imports = None,
 ) -> None:
     """Write a trained network as safetensors, as ONNX, or in the authors' layout."""
     from ..weights import export as exporting
+    from ..workflows.naming import network_sections
 
+    if (height is None) != (width is None):
+        raise CasdyfError("--height and --width go together.")
     import_modules(imports)
-    print(exporting.export(weights, target, overwrite))
+    section = network_sections([f"{weights}={network}"], [weights])[weights] if network else None
+    print(exporting.export(weights, target, overwrite, section, (height, width) if height and width else None, batch))

@@ -47,7 +47,7 @@ def read_tensors(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise DamagedFileError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
     try:
-        content = _read_safetensors(path) if path.suffix == ".safetensors" else _read_torch(path)
+        content = _read_safetensors(path) if path.suffix.lower() == ".safetensors" else _read_torch(path)
     except PermissionError as error:
         raise CasdyfError(f"Cannot read {path}: {error.strerror}.") from error
     except pickle.UnpicklingError as error:

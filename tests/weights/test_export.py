@@ -1,30 +1,116 @@
-"""Exports, checked by running them."""
+"""Exports, checked by running them. Tracing takes long, so the networks are the smallest that show each thing."""
 
+import logging
+import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
-from support import casdyf, tiny_checkpoint
+from basicsr.archs.edsr_arch import EDSR
+from support import assert_identical, casdyf, tiny_network
+from torch import nn
 
-from casdyf_basicsr import load_network
+import casdyf_basicsr
+from casdyf_basicsr import Contract, load_network
+from casdyf_basicsr.archs import adapt
 from casdyf_basicsr.utils.errors import CasdyfError
-from casdyf_basicsr.weights import export
+from casdyf_basicsr.weights.to_onnx import write_onnx
 
 
-def test_onnx_agrees_at_other_sizes_than_it_was_checked_at():
-    casdyf("export", tiny_checkpoint(), "tiny.onnx")
-    session, network = onnxruntime.InferenceSession("tiny.onnx"), load_network("tiny.pth")
-    for size in [(1, 3), (16, 8), (45, 131)]:
-        hazy = torch.rand(1, 3, *size)
-        with torch.no_grad():
-            np.testing.assert_allclose(session.run(None, {"hazy": hazy.numpy()})[0], network(hazy), atol=1e-4)
+@pytest.fixture(autouse=True)
+def _untraced(monkeypatch):
+    """pytest listens to every logger, and this one then formats each traced tensor."""
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "addHandler", lambda _: None)
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "handlers", [])
 
 
+@pytest.fixture
+def assert_runs(monkeypatch):
+    """Both runtimes must give the network's result."""
+    monkeypatch.setitem(sys.modules, "openvino.tools.ovc", None)  # importing its converter reports to Intel
+    import openvino
+
+    def check(path, network, shapes):
+        session = onnxruntime.InferenceSession(path)
+        compiled = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+        for shape in shapes:
+            hazy = torch.rand(shape)
+            with torch.no_grad():
+                expected = network(hazy)
+            for result in (session.run(None, {"hazy": hazy.numpy()})[0], compiled(hazy.numpy())["dehazed"]):
+                np.testing.assert_allclose(result, expected, atol=1e-4, rtol=0)
+
+    return check
+
+
+def shapes_in(values):
+    return [[axis.dim_param or axis.dim_value for axis in value.type.tensor_type.shape.dim] for value in values]
+
+
+def padded_network():
+    network = nn.Sequential(nn.PixelUnshuffle(4), nn.Conv2d(48, 48, 3, padding=1), nn.PixelShuffle(4)).eval()
+    network.contract = Contract(multiple=4, input_range=(-1, 1))
+    return network
+
+
+@pytest.mark.slow
+def test_the_shipped_weights_export_for_any_batch_and_size(assert_runs):
+    """They hold a whole CasDyF block, and so each of its per-image operations."""
+    casdyf("export", "photo", "photo.onnx")
+    assert_runs("photo.onnx", load_network("photo"), [(1, 3, 1, 3), (4, 3, 45, 131)])
+    graph = onnx.load("photo.onnx").graph
+    assert shapes_in([*graph.input, *graph.output]) == [["batch", 3, "height", "width"]] * 2
+    for private in (Path(casdyf_basicsr.__file__).parent, Path(torch.__file__).parent, Path.cwd(), ".py"):
+        assert str(private).encode() not in Path("photo.onnx").read_bytes()
+
+
+@pytest.mark.slow
+def test_the_model_pads_and_converts_ranges_itself(assert_runs):
+    write_onnx(network := padded_network(), Path("free.onnx"))
+    assert_runs("free.onnx", adapt(network), [(1, 3, 1, 3), (2, 3, 16, 8), (1, 3, 45, 131)])
+
+
+@pytest.mark.slow
+def test_a_fixed_size_leaves_no_symbolic_shape(assert_runs):
+    section = "{type: EDSR, num_in_ch: 3, num_out_ch: 3, num_feat: 4, num_block: 1, upscale: 1}"
+    torch.save(EDSR(3, 3, 4, 1, 1).state_dict(), "bare.pth")
+    casdyf("export", "bare.pth", "edsr.onnx", "--network", section, "--height", 5, "--width", 7, "--batch", 2)
+    assert shapes_in(onnx.load("edsr.onnx").graph.input) == [[2, 3, 5, 7]]
+
+    write_onnx(network := padded_network(), Path("fixed.onnx"), (45, 61))
+    assert_runs("fixed.onnx", adapt(network), [(1, 3, 45, 61)])
+    graph = onnx.load("fixed.onnx").graph
+    assert shapes_in([*graph.input, *graph.output]) == [[1, 3, 45, 61]] * 2
+    assert all(isinstance(length, int) and length for shape in shapes_in(graph.value_info) for length in shape)
+    assert "Shape" not in {node.op_type for node in graph.node}
+
+
+@pytest.mark.slow
 def test_an_onnx_export_that_disagrees_is_not_kept(monkeypatch):
-    monkeypatch.setattr(export, "load_network", lambda _: torch.nn.Conv2d(3, 3, 1).eval())
     monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda _, names, feed: [feed["hazy"]])
     with pytest.raises(CasdyfError, match="was not kept"):
-        casdyf("export", "any.pth", "wrong.onnx")
+        write_onnx(nn.Conv2d(3, 3, 1), Path("wrong.onnx"), (4, 4))
     assert list(Path().iterdir()) == []
+
+
+def test_a_bare_file_becomes_one_that_says_what_it_holds():
+    network = tiny_network(num_rmb=0, branching="split")
+    torch.save(network.state_dict(), "bare.pth")
+    casdyf("export", "bare.pth", "named.SafeTensors", "--network", "CasDyFNet")
+    assert_identical(load_network("named.SafeTensors").state_dict(), network.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["a.onnx", "--height", 8], "go together"),
+        (["a.safetensors", "--batch", 2], "are for ONNX"),
+        (["a.txt"], "must end in"),
+    ],
+)
+def test_bad_requests_are_refused(arguments, message):
+    with pytest.raises(CasdyfError, match=message):
+        casdyf("export", "photo", *arguments)

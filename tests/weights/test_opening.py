@@ -11,7 +11,8 @@ import torch
 from basicsr.archs.edsr_arch import EDSR
 from basicsr.utils.registry import ARCH_REGISTRY
 from spandrel.architectures.MixDehazeNet import MixDehazeNet
-from support import assert_identical, load, tiny_checkpoint, tiny_network
+from spandrel.architectures.NAFNet import NAFNet
+from support import RUN, TINY_RUN, assert_identical, load, tiny_checkpoint, tiny_network, train, write_its
 from torch import nn
 
 from casdyf_basicsr import Contract, load_network
@@ -177,6 +178,24 @@ def test_a_network_from_spandrel_trains_saves_and_reopens():
     assert not torch.equal(network(hazy), opened.network(hazy))
     with pytest.raises(CasdyfError, match="finds MixDehazeNet in it, not NAFNet"):
         open_network("mix.pth", {"type": "spandrel", "architecture": "NAFNet"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["EDSR", "spandrel"])
+def test_a_fine_tune_keeps_what_the_file_told_through_a_resume(kind):
+    write_its()
+    if kind == "EDSR":
+        saved_edsr(img_range=1)
+        Path("edsr.pth").rename("start.pth")
+    else:
+        torch.save(NAFNet(width=4, enc_blk_nums=[1], dec_blk_nums=[1]).state_dict(), "start.pth")
+    section = open_network("start.pth").section
+    options = [f"network_g={{type: {kind}}}", "path:pretrain_network_g=start.pth"]
+    train(*options, "train:total_iter=1", base=TINY_RUN)
+    Path("start.pth").unlink()
+    train(*options, "train:total_iter=2", base=TINY_RUN, flags=["--auto_resume"])
+    assert load(RUN / "models/net_g_latest.pth")["iter"] == 2
+    assert open_network(RUN / "models/net_g_latest.pth").section == section
 
 
 def nested(depth):
