@@ -88,10 +88,10 @@ def test_strength_gives_less_or_more(weights, network):
 @given(st.integers(1, 300), st.integers(1, 300), st.sampled_from([np.uint8, np.uint16, np.float32, np.float64]))
 @example(200, 300, np.uint8)
 @settings(max_examples=12)
-@patch.object(bands, "_BAND_PIXELS", 2**10)
 def test_bands_give_the_whole_images_result(network, height, width, dtype):
     image = to_array(to_tensor(cv2.resize(HAZY, (width, height))), dtype)
-    result = dehaze(network, image)
+    with patch.object(bands, "_BAND_PIXELS", 2**10):
+        result = dehaze(network, image)
     assert (result.shape, result.dtype) == (image.shape, image.dtype)
     whole = Restorer(network)(to_tensor(image)[None])[0]
     torch.testing.assert_close(to_tensor(result), whole, rtol=0, atol=0.6 / 255 if dtype == np.uint8 else 5e-4)
