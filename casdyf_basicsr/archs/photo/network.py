@@ -118,7 +118,7 @@ def _read(fine: Tensor, coarse: Tensor, small: Tensor) -> tuple[Tensor, Tensor, 
     blueness = trust_blue.sigmoid() * (blue - red) / 2 + 0.1 * blueness * colourful
     greenness = (trust_green - 1.5).sigmoid() * (green - (red + blue) / 2)
     airlight = (red + green + blue) / 3 + 0.25 + 0.3 * brightness + torch.cat([-blueness, greenness, blueness], 1)
-    airlight = airlight.clamp(-3, 0.1).exp()
+    airlight = airlight.clamp(-3.0, 0.1).exp()
     return 0.05 + (clearness + 0.5).sigmoid(), _MOST_LIFT * (lift - 1.5).sigmoid(), airlight
 
 
