@@ -58,6 +58,12 @@ def test_far_haze_clears_behind_a_near_object(network):
     assert cv2.PSNR(result[near], clear[near]) > 28
 
 
+def test_a_lamp_in_dim_fog_does_not_darken_it(network):
+    hazy = with_haze(PHOTOS["garage"] * 0.6, np.full((1, 1), 0.4), airlight=(150, 150, 150))
+    lit = cv2.circle(hazy.copy(), (100, 80), 14, (255, 250, 230), -1)
+    assert dehaze(network, lit)[120:].mean() > 0.85 * dehaze(network, hazy)[120:].mean()
+
+
 UNHARMED = PHOTOS | {
     "grey": skimage.data.camera()[::2, ::2, None].repeat(3, 2),
     "night": shrink(skimage.data.hubble_deep_field(), 320),

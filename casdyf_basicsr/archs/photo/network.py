@@ -14,11 +14,11 @@ from ..casdyf.layers import Conv
 from ..casdyf.settings import Settings as BlockSettings
 from ..spec import Contract, Network, Weights
 from . import removal
+from .safeguards import safeguarded
 
 SIDE = 96
 _GRAIN = 0.006
 _MOST_LIFT = 4
-_LEAST_DETAIL = 0.005
 
 
 class Settings(Checked):
@@ -99,11 +99,8 @@ class CasDyFPhoto(Network):
         with torch.autocast(hazy.device.type, enabled=False):
             coarse = _resize(F.avg_pool2d(coarse, 3, 1, 1, count_include_pad=False), fine)
             small = F.avg_pool2d(image, 2)
-            transmission, lift, airlight = _read(fine, coarse, small)
-            if not self.training:  # where nothing shows through, as on a blank wall, there is nothing to bring back
-                shows = (_detail(image).amax((2, 3), keepdim=True) / _LEAST_DETAIL - 1).clamp(0, 1)
-                transmission = 1 + shows * (transmission - 1)
-            return removal.pack(small, transmission, lift, airlight)
+            maps = _read(fine, coarse, small)
+            return removal.pack(small, *(maps if self.training else safeguarded(small, _detail(image), *maps)))
 
 
 def _read(fine: Tensor, coarse: Tensor, small: Tensor) -> tuple[Tensor, Tensor, Tensor]:
