@@ -70,7 +70,9 @@ class CasDyFPhoto(Network):
         widths = [self.settings.width * scale for scale in (1, 2, 3, 4)]
         # Every list runs from 48×48 to 6×6.
         self.downs = nn.ModuleList(map(_halving, [5, *widths], widths))
-        self.encoders = nn.ModuleList([*map(Residual, widths[:3]), CasDyFBlock(widths[3], BlockSettings(num_rmb=1))])
+        self.encoders = nn.ModuleList(
+            [*map(Residual, widths[:3]), CasDyFBlock(widths[3], BlockSettings.model_validate({"num_rmb": 1}))]
+        )
         self.ups = nn.ModuleList(Conv(coarse, fine, 1) for fine, coarse in pairwise(widths))
         self.decoders = nn.ModuleList(map(Residual, widths[:3]))
         self.transmission = nn.Conv2d(widths[0], 2, 3, padding=1, padding_mode="replicate")

@@ -39,7 +39,8 @@ def _find_sky(image: np.ndarray) -> np.ndarray:
     _, labels = cv2.connectedComponents(cv2.morphologyEx(smooth, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)))
     areas = np.bincount(labels.ravel())
     numbers = np.arange(len(areas))
-    core = (np.isin(numbers, labels[:3]) & (numbers > 0) & (areas > labels.size / 200)).astype(np.float32)[labels]
+    is_sky = np.isin(numbers, labels[:3]) & (numbers > 0) & (areas > labels.size / 200)
+    core: np.ndarray = is_sky.astype(np.float32)[labels.astype(int)]
     core = cv2.morphologyEx(core, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8)) * coloured_like_sky
 
     nearby = cv2.blur(core, (41, 41))

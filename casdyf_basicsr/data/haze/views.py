@@ -86,7 +86,7 @@ def _random_depth(rng: Generator, sky: np.ndarray) -> np.ndarray:
     size = sky.shape
     horizon = max(1 - float((sky.mean(1) > 0.6).mean()), 0.2)
     roughness = rng.uniform(0, 0.15) if rng.random() < 0.75 else rng.uniform(0.2, 0.6)
-    along = heights(size) / horizon + roughness * smooth_noise(rng, size, rng.integers(2, 6))
+    along = heights(size) / horizon + roughness * smooth_noise(rng, size, int(rng.integers(2, 6)))
     along = ((along - along.min()) / max(min(float(along.max()), 1) - along.min(), 0.1)).clip(0, 1)
     bend = float(np.exp(rng.uniform(-0.9, 1.5)))
     nearest = max(rng.uniform(-0.5, 1), 0)
@@ -106,12 +106,12 @@ def _near_object(rng: Generator, view: View) -> tuple[np.ndarray, np.ndarray]:
     grey = image.mean(0)
     sideways = np.linspace(-1, 1, size[1], dtype=np.float32)
     # A shape that leans to the bottom or a side. The photo's own dark parts make its outline ragged, as foliage is.
-    shape = rng.uniform(0.2, 1) * smooth_noise(rng, size, rng.integers(3, 8))
+    shape = rng.uniform(0.2, 1) * smooth_noise(rng, size, int(rng.integers(3, 8)))
     shape += rng.normal(0, 0.8) * sideways + rng.normal(0, 0.8) * sideways**2 - rng.uniform(-1, 4) * heights(size)
     if kind < 0.85:
         shape -= rng.uniform(0, 4) * grey + 3 * view.sky
     else:  # a smooth thing, such as a face, a coat or a car
-        colour = [_SKIN, np.ones(3), rng.uniform(0.1, 1, 3)][rng.integers(3)] * rng.uniform(0.4, 1)
+        colour = np.stack([_SKIN, np.ones(3), rng.uniform(0.1, 1, 3)])[rng.integers(3)] * rng.uniform(0.4, 1)
         shading = 0.7 + 0.4 * cv2.blur(grey, (5, 5)) + 0.08 * smooth_noise(rng, size, 6)
         image = (per_channel(colour) * shading * (0.2 + 8 * grey).clip(0, 1)).clip(0, 1)
     level = float(np.quantile(shape[::4, ::4], rng.uniform(0.5, 0.92)))
