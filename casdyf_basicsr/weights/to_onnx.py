@@ -57,7 +57,7 @@ def _traced(network: nn.Module, fixed: tuple[int | None, ...]) -> Any:
             output_names=["dehazed"],
             dynamic_shapes=(free,) if free else None,
             dynamo=True,
-            optimize=not free,  # folds the arithmetic on fixed shapes into constants
+            optimize=False,  # its rewriting rules take minutes, and runtimes have their own
             verbose=False,
         )
     except torch.onnx.OnnxExporterError as error:
@@ -68,8 +68,11 @@ def _traced(network: nn.Module, fixed: tuple[int | None, ...]) -> Any:
 
 
 def _tidy(model: Any, fixed: tuple[int | None, ...]) -> None:
-    from onnxscript import ir
+    from onnxscript import ir, optimizer
 
+    if None not in fixed:  # the arithmetic on shapes becomes constants
+        optimizer.fold_constants(model, onnx_shape_inference=True)
+        optimizer.remove_unused_nodes(model)
     for node in model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the user's paths
     for value in (*model.graph.inputs, *model.graph.outputs):
