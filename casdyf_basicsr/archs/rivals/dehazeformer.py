@@ -46,6 +46,13 @@ def _initialise(conv: Any, gain: float) -> None:
     nn.init.zeros_(conv.bias)
 
 
+def _nearly_constant(channels: int, start: float) -> nn.Conv2d:
+    conv: Any = nn.Conv2d(1, channels, 1)
+    nn.init.normal_(conv.weight, std=0.02)
+    nn.init.constant_(conv.bias, start)
+    return conv
+
+
 class RescaleNorm(nn.Module):
     """Normalises a whole map. It also gives a scale and a shift, which put its contrast and brightness back."""
 
@@ -53,11 +60,7 @@ class RescaleNorm(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.ones(1, channels, 1, 1))
         self.bias = nn.Parameter(torch.zeros(1, channels, 1, 1))
-        self.scale: Any = nn.Conv2d(1, channels, 1)
-        self.shift: Any = nn.Conv2d(1, channels, 1)
-        for conv, start in ((self.scale, 1), (self.shift, 0)):
-            nn.init.normal_(conv.weight, std=0.02)
-            nn.init.constant_(conv.bias, start)
+        self.scale, self.shift = _nearly_constant(channels, 1), _nearly_constant(channels, 0)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         mean = x.mean((1, 2, 3), keepdim=True, dtype=self.weight.dtype)  # float32, under autocast too
