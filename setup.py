@@ -32,7 +32,7 @@ setup(
     package_data={
         "casdyf_basicsr": ["py.typed"],
         "casdyf_basicsr.workflows.compare": ["*.jinja"],
-        "casdyf_basicsr.weights": ["*.safetensors"],
+        "casdyf_basicsr.weights": ["*.safetensors", "*.csv"],
     },
     install_requires=[
         "av>=18",

@@ -50,6 +50,8 @@ def conv(
         return fused_conv(joined, weight, bias, dilation, before, slopes, residual)
 
     joined = activate(joined, before)
+    if form == "cpu" and weight.ndim == 5 and len(weight) == 1:
+        weight = weight[0]
     if weight.ndim == 5:
         out = _per_image(joined, weight, bias)
     elif form == "cpu":

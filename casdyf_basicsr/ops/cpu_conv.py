@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .layout import map_of, pixels_of
+from .layout import block_diagonal, map_of, pixels_of
 
 _VECTOR = 8  # floats in an AVX2 register
 _WIDE = 20  # input channels from which a matrix product gives a weight's gradient more quickly
@@ -20,10 +20,21 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor, dilation: int, groups: int
         return map_of(F.linear(pixels_of(x), weight.flatten(1), bias))
     if learning and groups == 1 and ins >= _WIDE:
         return _WideConv.apply(x, weight, bias, dilation)
-    if dilation > 1 and (learning or 1 < ins < _VECTOR):
+    if not learning and groups > 1 and ins in (2, 4) and len(weight) == groups * ins:
+        return _in_whole_vectors(x, weight, bias, dilation)
+    if learning and dilation > 1:
         phases = F.conv2d(_to_phases(x, dilation), weight, bias, 1, side // 2, 1, groups)
         return _from_phases(phases, dilation, x.shape)
     return F.conv2d(x, weight, bias, 1, dilation * (side // 2), dilation, groups)
+
+
+def _in_whole_vectors(x: Tensor, weight: Tensor, bias: Tensor, dilation: int) -> Tensor:
+    """Narrow groups, joined into groups that fill a register."""
+    (channels, ins, side, _), spare = weight.shape, -len(weight) % _VECTOR
+    blocks = F.pad(weight, (0, 0, 0, 0, 0, 0, 0, spare)).split(_VECTOR)
+    wide = torch.cat([block_diagonal(block, _VECTOR // ins) for block in blocks])
+    x, bias = F.pad(x, (0, 0, 0, 0, 0, spare)), F.pad(bias, (0, spare))
+    return F.conv2d(x, wide, bias, 1, dilation * (side // 2), dilation, len(blocks))[:, :channels]
 
 
 def _to_phases(x: Tensor, step: int) -> Tensor:

@@ -4,7 +4,7 @@ The network is a chain of local steps, between which it averages whole maps. It 
 Inside `in_strips`, a step sees a few rows at a time, so only its inputs and outputs ever exist at full size.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -21,9 +21,9 @@ class _Plan:
     values: int
     device: torch.device
 
-    def rows(self, x: Tensor, reach: int) -> int:
+    def rows(self, maps: Sequence[Tensor], reach: int) -> int:
         # Even, for the steps that halve a map; and tall enough that the overlap adds an eighth at most.
-        rows = self.values // (x.shape[0] * max(x.shape[1], 32) * x.shape[3])
+        rows = self.values // (maps[0].shape[0] * max(sum(x.shape[1] for x in maps), 32) * maps[0].shape[3])
         return max(rows // 2 * 2, 16 * reach, 2)
 
 
@@ -32,7 +32,7 @@ _plan: ContextVar[_Plan | None] = ContextVar("strip_plan", default=None)
 
 @contextmanager
 def in_strips(values: int, device: torch.device) -> Iterator[None]:
-    """Compute on `device`, about `values` numbers of a map at a time. Whole maps stay where the input is."""
+    """Compute on `device`, about `values` numbers of a step's inputs at a time. Whole maps stay where the input is."""
     token = _plan.set(_Plan(values, device))
     try:
         yield
@@ -51,7 +51,7 @@ def strips_of(x: Tensor) -> Iterator[Tensor]:
     if plan is None:
         yield x
     else:
-        yield from (strip.to(plan.device) for strip in x.split(plan.rows(x, 0), 2))
+        yield from (strip.to(plan.device) for strip in x.split(plan.rows([x], 0), 2))
 
 
 def scratch(like: Tensor) -> Tensor | None:
@@ -71,7 +71,9 @@ def local(step: Callable[..., Maps], *maps: Tensor, reach: int = 0, into: Tensor
 
     height = maps[0].shape[2]
     reach += reach % 2
-    rows = plan.rows(maps[0], reach)
+    rows = plan.rows(maps, reach)
+    if rows >= height and into is None and all(x.device == plan.device for x in maps):
+        return step(*maps)
     wholes: list[Tensor] = []
     waiting: list[tuple[Tensor, Tensor]] = []  # a strip is written once the next has read the rows that they share
     for start in range(0, height, rows):

@@ -56,8 +56,13 @@ class Mlp(nn.Module):
     def forward(
         self, x: Tensor | Sequence[Tensor], mixing: Tensor | None = None, residual: Tensor | None = None
     ) -> Tensor:
-        hidden = call(self.expand, x, groups=self.groups, mixing=mixing)
-        return call(self.project, hidden, before=self.activation, residual=residual)
+        def mlp(*maps: Tensor) -> Tensor:
+            hidden = call(self.expand, maps[: len(parts)], groups=self.groups, mixing=mixing)
+            return call(self.project, hidden, before=self.activation, residual=None if residual is None else maps[-1])
+
+        # Its hidden map is the widest of all, so within a strip it takes thinner ones.
+        parts = [x] if isinstance(x, Tensor) else x
+        return ops.local(mlp, *parts, *([] if residual is None else [residual]), reach=ops.reach(self))
 
 
 def call(
