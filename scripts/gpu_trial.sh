@@ -5,7 +5,6 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 steps=${1:-3000}
 options=$root/options/train_casdyf_densehaze.yml
-export CASDYF_FAST_GPU=${CASDYF_FAST_GPU:-1}
 
 python -m pytest -q "$root"/tests/{ops,archs/test_parity.py,models/test_train_step.py,inference/test_restorer.py}
 casdyf bench --json results/bench.json

@@ -8,7 +8,6 @@ from hypothesis import settings
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
-os.environ.setdefault("CASDYF_FAST_GPU", "1")  # so that a GPU, where there is one, tests the kernels and graphs
 os.environ["OMP_NUM_THREADS"] = "1"  # the same rounding here, in subprocesses and under torchrun
 torch.set_num_threads(1)
 

@@ -6,6 +6,7 @@
 """
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
@@ -22,8 +23,8 @@ _kernels_allowed = True
 
 
 def fast_gpu_path() -> bool:
-    """Whether to use the Triton kernels and CUDA graphs. They are opt-in until they have been measured on a GPU."""
-    return os.environ.get(FAST_GPU_VARIABLE) == "1"
+    """Whether to use the Triton kernels and CUDA graphs. Setting the variable to 0 turns both off."""
+    return os.environ.get(FAST_GPU_VARIABLE) != "0"
 
 
 def form_for(x: Tensor) -> Form:
@@ -66,8 +67,13 @@ def without_kernels() -> Iterator[None]:
 
 @cache
 def _runs_kernels(device: torch.device) -> bool:
-    return (
-        torch.version.hip is None
-        and torch.cuda.get_device_capability(device) >= (8, 0)
-        and find_spec("triton") is not None
-    )
+    if torch.version.hip is not None or torch.cuda.get_device_capability(device) < (8, 0) or not find_spec("triton"):
+        return False
+    try:
+        from triton.runtime import driver
+
+        driver.active.get_current_target()  # builds a small C extension, as each kernel will
+    except Exception as error:
+        warnings.warn(f"The fused kernels are off, since Triton needs a C compiler and Python.h: {error}", stacklevel=1)
+        return False
+    return True

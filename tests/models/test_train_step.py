@@ -109,7 +109,7 @@ def test_loss_scale_halves_on_overflow_grows_back_and_is_saved(device):
     resumed.update.load_state_dict(step.update.state_dict())
     assert (resumed.update.loss_scale.item(), resumed.update.good_steps.item()) == (8, 1)
     resumed.update.rate.fill_(0)
-    before = [x.clone() for x in network.parameters()]
+    before = [x.detach().clone() for x in network.parameters()]
     for _ in range(3):
         take(resumed)
     assert same(list(network.parameters()), before)

@@ -91,10 +91,9 @@ def _baseline_step(network: torch.nn.Module, hazy: Tensor, clear: Tensor, autoca
     return step
 
 
-def _ours(trial: Trial, fast: bool | None = None, recompute: bool = False) -> Call:
-    """`fast` turns the kernels and graphs on or off. Without it they are as users get them."""
-    if fast is not None:
-        os.environ[ops.FAST_GPU_VARIABLE] = str(int(fast))
+def _ours(trial: Trial, fast: bool = True, recompute: bool = False) -> Call:
+    if not fast:
+        os.environ[ops.FAST_GPU_VARIABLE] = "0"
     torch.backends.cudnn.benchmark = trial.case.training  # BasicSR tunes; `dehaze` doesn't, since sizes vary
     if not trial.case.training:
         return _restoring(CasDyFNet(width=trial.width), trial)
@@ -162,8 +161,8 @@ BASELINE = "baseline"
 CONTENDERS = {
     BASELINE: Contender(_baseline),
     "baseline + autocast": Contender(partial(_baseline, autocast=True), _on_a_gpu),
+    "ours, no kernels or graphs": Contender(partial(_ours, fast=False), _on_a_gpu),
     "ours": Contender(_ours),
-    "ours + fast GPU path": Contender(partial(_ours, fast=True), _on_a_gpu),
     "ours + recompute": Contender(partial(_ours, recompute=True), lambda case, device: case.training),
     "onnxruntime": Contender(
         _onnxruntime, lambda case, device: _cpu_inference(case, device) and find_spec("onnxscript") is not None
