@@ -27,7 +27,7 @@ def safeguarded(
     excess = (_mean(airlight) / (_MOST_ABOVE_BRIGHT * bright + 0.01)).clamp(1.0, 1.5)
     airlight = airlight / excess
     # Haze only adds light, so a region holds no more of it than its darkest channel does. More would crush it.
-    veil = torch.minimum(veil * excess.sqrt(), _MOST_VEIL * (small / airlight).amin(1, keepdim=True).clamp(max=1.0))
+    veil = torch.minimum(veil, _MOST_VEIL * (small / airlight).amin(1, keepdim=True).clamp(max=1.0))
     transmission, veil = 1 - veil, veil.relu()
 
     clear = removal.remove(small, torch.cat([torch.zeros_like(veil), transmission, lift, airlight], 1))
