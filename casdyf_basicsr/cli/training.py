@@ -12,7 +12,9 @@ _PASSED_TO_BASICSR = {"allow_extra_args": True, "ignore_unknown_options": True, 
 
 
 @app.command()
-def demo(steps: Annotated[int | None, typer.Option(min=1, help="Training steps, in place of its option file's.")] = None) -> None:
+def demo(
+    steps: Annotated[int | None, typer.Option(min=1, help="Training steps, in place of its option file's.")] = None,
+) -> None:
     """Train a narrow CasDyF-Net on synthetic haze, and score it on a photo it never saw."""
     from ..workflows.demo import run_demo
 
