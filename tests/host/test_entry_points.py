@@ -116,11 +116,11 @@ def test_ranks_exit_straight_after_an_exchange():
 
 
 @pytest.mark.slow
-def test_a_mistake_is_one_line_and_creates_nothing():
+def test_a_mistake_gets_no_traceback_and_creates_nothing():
     for command in ([*CASDYF, "train"], [sys.executable, "-m", "basicsr.train"]):
         output = shell(*command, "-opt", TRAIN_ITS, succeeds=False)
         assert "Traceback" not in output
-        assert re.search(r"Error: .*datasets.train: The folder .*datasets/ITS/hazy does not exist. Expected", output)
+        assert re.search(r"Error: .*2 faults:\n  datasets.train: The folder .*ITS/hazy does not exist. Expect", output)
     assert list(Path().iterdir()) == []
 
 
