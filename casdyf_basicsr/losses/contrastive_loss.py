@@ -17,8 +17,6 @@ class ContrastiveLoss(nn.Module):
     Each layer adds L1(result, clear) / L1(result, hazy). The defaults are the authors'.
     """
 
-    graphs = True
-
     def __init__(
         self,
         loss_weight: float = 0.1,

@@ -12,7 +12,6 @@ from torch.nn import functional as F
 from ..utils.errors import CasdyfError
 
 _BASICSR_CURVES = {"pixel_opt": "l_pix", "perceptual_opt": "l_percep"}
-_BASICSR_GRAPHS = {"L1Loss", "MSELoss", "CharbonnierLoss", "WeightedTVLoss", "PerceptualLoss"}
 
 
 @dataclass(frozen=True)
@@ -56,8 +55,7 @@ class Term(nn.Module):
         self.takes_list = bool(getattr(loss, "all_scales", False))
         self.all_scales = self.takes_list if all_scales is None else all_scales
         # Not inherited: a subclass may well wait for the GPU.
-        stock = kind.__module__.startswith("basicsr.losses.") and kind.__name__ in _BASICSR_GRAPHS
-        self.graphs = stock or bool(vars(kind).get("graphs"))
+        self.graphs = bool(vars(kind).get("graphs"))
 
         name = _BASICSR_CURVES.get(key, f"l_{key.removesuffix('_opt')}")
         self.names = [name]

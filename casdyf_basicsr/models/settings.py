@@ -54,7 +54,7 @@ class TrainSettings(LossSettings):
     precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
     """`auto` is `fp16` with loss scaling on a GPU, and `fp32` on the CPU. Scores are always float32."""
     cuda_graph: Literal["auto"] | bool = "auto"
-    """Replay the step as a CUDA graph. `auto` does so for CasDyFNet with our loss, on the fast GPU path."""
+    """Replay the step as a CUDA graph. `auto` does so for CasDyFNet with the paper's loss alone."""
     micro_batches: PositiveInt = 1
     """Send each batch through in this many equal parts, and add their gradients. BatchNorm then sees one part at a
     time, so a network that has it gets another gradient than the whole batch's. `recompute` keeps the gradient."""

@@ -33,8 +33,9 @@ def form_for(x: Tensor) -> Form:
     if _forced is not None:
         return _forced
     if x.is_cuda:
-        fused = _kernels_allowed and x.dtype != torch.float64 and fast_gpu_path() and _runs_kernels(x.device)
-        return "triton" if fused else "gpu"
+        in_bfloat16 = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda") == torch.bfloat16
+        tested = x.dtype in (torch.float16, torch.float32) and not in_bfloat16
+        return "triton" if _kernels_allowed and tested and fast_gpu_path() and _runs_kernels(x.device) else "gpu"
     if x.is_cpu:
         return "gpu" if torch.is_autocast_enabled("cpu") else "cpu"  # only the GPU's form minds 16 bits
     return "plain"

@@ -38,6 +38,7 @@ class Operations(TorchDispatchMode):
         return operation(*args, **kwargs or {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NETWORKS)
 def test_every_network_trains_saves_and_restores(name):
     network = build_network({"type": name, **SMALL.get(name, {})})
@@ -45,7 +46,7 @@ def test_every_network_trains_saves_and_restores(name):
     hazy, clear = torch.rand(2, 2, 3, side, side + contract.train_multiple)
     with Operations() as operations:
         outputs = network(hazy)
-    assert not (contract.graphs and operations.seen & WAITS_FOR_A_GPU)
+    assert not operations.seen & WAITS_FOR_A_GPU
     outputs = outputs if isinstance(outputs, list) else [outputs]
     assert outputs[-1].shape == clear.shape
     sum(F.l1_loss(output, F.interpolate(clear, output.shape[2:])) for output in outputs).backward()

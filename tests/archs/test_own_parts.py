@@ -33,6 +33,7 @@ def build(**settings):
     return build_network({"type": "CasDyFNet", "width": 8, "num_rmb": 1, **settings})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

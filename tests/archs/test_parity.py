@@ -56,6 +56,7 @@ def test_default_network_has_the_papers_parameter_count():
     assert sum(parameter.numel() for parameter in CasDyFNet().parameters()) == 6_228_179
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", PATHS)
 def test_eval_outputs(path):
     with network_on(path) as (network, hazy, _), torch.no_grad():
@@ -66,6 +67,7 @@ def test_eval_outputs(path):
                 assert largest_difference(output, f"eval_{scale}") < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", PATHS)
 def test_training_pass(path):
     with network_on(path) as (network, hazy, clear):
@@ -86,6 +88,7 @@ def test_training_pass(path):
             assert largest_difference(network.eval()(hazy), "eval_full_after_train") < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ON_THE_CPU)
 def test_every_gradient_in_float64(path):
     with network_on(path, torch.float64) as (network, hazy, clear):

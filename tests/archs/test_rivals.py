@@ -51,6 +51,7 @@ def error(network, case):
     return np.abs(result[0, :, ::step, ::step].numpy() - EXPECTED[f"{case}.result"]).max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("case", "parameters"), CASES)
 def test_an_authors_file_gives_their_result(case, parameters, log):
     named = {"type": "FSNet", "variant": "ots"} if case == "FSNet-ots" else None

@@ -47,6 +47,7 @@ def every_key(section, above=()):
         yield from every_key(value, (*above, key)) if isinstance(value, dict) else ()
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     st.sampled_from(list(every_key(read_options(Path(TRAIN_ITS))))),

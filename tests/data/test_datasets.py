@@ -153,6 +153,7 @@ def batches_of(dataset, steps=6, position=0, share=None, seed=0, workers=0):
     return list(stream)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])
 def test_folders_lmdb_and_memory_give_identical_samples_in_workers(start_method):
     write_its()
@@ -239,6 +240,7 @@ def test_random_haze_is_fixed_for_validation_and_fresh_for_training():
     assert not torch.equal(fresh[0]["lq"], fresh[0]["lq"])
 
 
+@pytest.mark.slow
 def test_check_passes_clean_data_and_reports_every_kind_of_fault():
     write_its()
     casdyf("options", "options")

@@ -55,6 +55,7 @@ def pixels_of(path):
         return np.asarray(ImageOps.exif_transpose(image))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
 def test_results_are_upright_and_keep_profile_and_exif(suffix, orientation, run, twin):
@@ -72,6 +73,7 @@ def test_results_are_upright_and_keep_profile_and_exif(suffix, orientation, run,
         np.testing.assert_array_equal(result, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("suffix", ["png", "tif"])
 def test_sixteen_bits_with_alpha_orientation_and_profile(suffix, orientation, run, twin):
@@ -126,6 +128,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KINDS)
 def test_kinds_of_file(name, run, twin):
     pixels, settings, expected = KINDS[name]

@@ -53,6 +53,7 @@ def test_eval_mode_pads_as_the_authors_do(network):
         assert torch.equal(network(hazy), network(F.pad(hazy, (0, 5, 0, 4), "reflect"))[:, :, :20, :27])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "variant",
     [
@@ -121,6 +122,7 @@ def test_layers_called_step_by_step_give_what_fused_ones_do(network):
         torch.testing.assert_close(unfused(hazy), network(hazy), atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 def test_strips_follow_the_layers_real_reach(network):
     wider, hazy = copy.deepcopy(network), torch.rand(1, 3, 400, 8)
     wider.decoders[0].mix.dilated = Conv(8, 8, 3, dilation=12)  # as after an edit of the source

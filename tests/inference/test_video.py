@@ -143,6 +143,7 @@ def test_broken_videos_are_reported_and_leave_nothing_behind():
     assert "absent.mp4: it cannot be read" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_shot_flickers_less_and_a_cut_starts_anew(network):
     dehazer, shot = Dehazer(network), [HAZY.copy() for _ in range(16)]
     for frame in shot[::2]:

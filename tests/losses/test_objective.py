@@ -125,12 +125,11 @@ def test_the_contrastive_loss_is_the_papers_sum_of_ratios(outputs):
     assert curves([CLEAR], contrastive_opt={"type": "ContrastiveLoss"})["l_contrastive"] == 0
 
 
-def test_losses_that_claim_graphs_never_read_a_value():
-    """On the meta device, whatever would wait for the GPU raises."""
+def test_the_losses_never_read_a_value():
+    """On the meta device, whatever would wait for the GPU raises. So `cuda_graph: true` can hold them."""
     names = "L1Loss", "MSELoss", "CharbonnierLoss", "WeightedTVLoss", "ContrastiveLoss", "MultiScaleFrequencyLoss"
     sections = {f"{name}_opt": {"type": name} for name in names} | {"vgg_opt": PERCEPTUAL | {"style_weight": 1}}
     objective, image = build_objective(sections).to("meta"), CLEAR.to("meta")
-    assert objective.graphs
     assert torch.stack(objective([image.half()], image, image)).shape == (8,)
 
 

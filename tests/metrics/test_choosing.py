@@ -39,6 +39,7 @@ def register(monkeypatch):
     return lambda name, function: monkeypatch.setitem(METRIC_REGISTRY._obj_map, name, function)
 
 
+@pytest.mark.slow
 @given(st.integers(1, 40), st.sampled_from([1, 7, 2500]))
 def test_ciede2000_is_scikit_images_on_rgb_tensors_and_basicsrs_bgr_arrays(height, width):
     first, second = np.random.default_rng(height).integers(0, 256, (2, height, width, 3), np.uint8)

@@ -69,6 +69,7 @@ def test_matches_adam_with_clipping_accumulation_and_a_changing_rate(device, par
     torch.testing.assert_close({name: ema.state_dict()[name] for name in average}, average, atol=2e-5, rtol=1e-4)
 
 
+@pytest.mark.slow
 @devices
 @pytest.mark.parametrize("spoilt", ["hazy", "clear"])
 def test_a_nan_batch_reaches_nothing(device, spoilt):
@@ -136,6 +137,7 @@ def residual_blocks_with_dropout():
     return nn.Sequential(*blocks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [partial(CasDyFNet, width=8, num_rmb=1), residual_blocks_with_dropout])
 def test_recomputing_gives_the_same_gradient_and_statistics_and_keeps_less(build):
     network, ends, kept = build(), [], []

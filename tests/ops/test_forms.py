@@ -42,6 +42,7 @@ def assert_twins(operation, maps, parameters, form, modules=()):
         assert error <= TOLERANCES[dtype] * wanted.double().norm(), f"result {index}"
 
 
+@pytest.mark.slow
 @forms
 @pytest.mark.parametrize(
     ("ins", "outs", "side", "dilation", "before", "size"),
@@ -83,6 +84,7 @@ def test_conv_of_several_maps(groups, weight_shape, form):
     assert_twins(operation, maps, [torch.randn(weight_shape), torch.randn(28)], form)
 
 
+@pytest.mark.slow
 @forms
 @pytest.mark.parametrize("shape", [(2, 12, 2, 2), (3, 4, 4, 3), (1, 5, 3, 7), (2, 40, 13, 11)])
 def test_filter(shape, form):
@@ -105,6 +107,7 @@ def test_mean(form):
     assert_twins(lambda maps, *_: [ops.mean(maps[0])], [torch.randn(3, 8, 5, 6)], [], form)
 
 
+@pytest.mark.slow
 @forms
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize("shape", [(2, 12, 3, 4), (3, 40, 13, 11)])

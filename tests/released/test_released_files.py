@@ -63,6 +63,7 @@ def test_a_run_continues_as_that_release_continued_it():
     assert {int(moments["step"]) for moments in state["update"]["optimizer"].values()} == {4}
 
 
+@pytest.mark.slow
 def test_its_run_is_not_continued_as_another_experiment():
     shutil.copytree("hazy", "fewer", ignore=shutil.ignore_patterns("1_2*"))
     cases = {

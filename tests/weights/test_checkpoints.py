@@ -115,6 +115,7 @@ def test_the_authors_checkpoint_saved_from_cuda(prefix, monkeypatch):
     assert_identical(load_network("ITS.pkl").state_dict(), network.state_dict())
 
 
+@pytest.mark.slow
 def test_authors_layout_to_safetensors_and_back_is_identical():
     torch.save({"model": author_state_dict()}, "theirs.pkl")
     casdyf("export", "theirs.pkl", "ours.safetensors")
@@ -138,6 +139,7 @@ def with_nan(saved):
     return saved
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [

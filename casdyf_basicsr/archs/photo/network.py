@@ -57,7 +57,6 @@ class CasDyFPhoto(Network):
         settings=Settings,
         recognise=_recognise,
         least_batch=2,
-        graphs=True,
         estimates_haze=True,
         parts={"CasDyF block": r"encoders\.3\."},
     )

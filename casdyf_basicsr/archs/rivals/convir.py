@@ -128,7 +128,6 @@ class ConvIR(ThreeScales):
         train_smallest=32,
         least_batch=2,  # it normalises pooled values over the batch
         half=True,
-        graphs=True,
         parts={"multi-scale modules": r".*\.inner", "residual blocks": "(en|de)coders"},
     )
 

@@ -198,7 +198,6 @@ class DehazeFormer(Network):
         train_multiple=4,
         train_smallest=4 * WINDOW,
         half=True,
-        graphs=True,
         parts={"attention": r"stages.*\.(attention|norm)", "MLPs": r"stages.*\.mlp", "convolutions": "stages"},
     )
 

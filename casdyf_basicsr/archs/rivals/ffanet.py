@@ -71,7 +71,6 @@ class FFANet(Network):
         recognise=_recognise,
         convert=_from_authors,
         half=True,
-        graphs=True,
         parts={"attention": r".*_gate", "groups' convolutions": "groups"},
     )
 

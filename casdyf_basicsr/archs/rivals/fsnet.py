@@ -154,7 +154,6 @@ class FSNet(ThreeScales):
         train_smallest=16,
         least_batch=2,  # it normalises pooled values over the batch
         half=True,
-        graphs=True,
         parts={"frequency selection": r".*\.selections", "residual blocks": "(en|de)coders"},
     )
 

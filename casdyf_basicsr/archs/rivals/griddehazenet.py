@@ -98,7 +98,6 @@ class GridDehazeNet(Network):
         convert=_from_authors,
         input_range=(-1, 1),
         half=True,
-        graphs=True,
         parts={"dense blocks": "blocks|first|last", "steps between rows": "downs|ups"},
     )
 
