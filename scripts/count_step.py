@@ -80,7 +80,8 @@ class Traffic(TorchDispatchMode):
 def count(row: Row) -> tuple[Traffic, int]:
     """The traffic, and the bytes that the forward pass keeps for the backward pass."""
     network = PlainCasDyFNet(CasDyFNet()) if row.baseline else CasDyFNet()
-    settings = TrainSettings(total_iter=2, precision="fp32" if row.baseline else "fp16", recompute=row.recompute)
+    precision = "fp32" if row.baseline else "fp16"
+    settings = TrainSettings.model_validate({"total_iter": 2, "precision": precision, "recompute": row.recompute})
     step = TrainStep(network, None, Objective(MultiScaleFrequencyLoss()), settings)
     step.feed(*torch.rand(2, 2, 3, 8, 8))
     step.find_gradient()  # the first step learns which weights to cast together

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from .backend import without_kernels
 from .strips import device_for
 
-_CUDNN, _MATMUL = torch.backends.cudnn, torch.backends.cuda.matmul
+_CUDNN: Any = torch.backends.cudnn
+_MATMUL = torch.backends.cuda.matmul
 _HAS_FP32_PRECISION = hasattr(_CUDNN, "conv")  # from PyTorch 2.9
 # The older switches come first: they set the newer too, and stay readable for code that knows only them.
 _TF32_SWITCHES: list[tuple[Any, str, object, object]] = [

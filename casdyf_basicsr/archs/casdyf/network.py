@@ -130,6 +130,7 @@ class CasDyFNet(Network):
     In train mode sides are multiples of 4, and it returns `[quarter, half, full]`.
     """
 
+    built: list[object] | None  # its structure as built; None with parts of the user's own
     contract = Contract(
         settings=Settings,
         recognise=recognise,

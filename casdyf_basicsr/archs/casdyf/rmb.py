@@ -31,7 +31,7 @@ class ResidualMultiscaleBlock(nn.Module):
 class Refiner(nn.Sequential):
     """The blocks that refine each branch, one after another."""
 
-    def forward(self, x: Tensor, into: Tensor | None = None) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, into: Tensor | None = None) -> Tensor:
         for block in self:
             x = ops.local(partial(_refine, block), x, reach=ops.reach(block), into=into)
         return x
