@@ -22,9 +22,10 @@ class _Plan:
     device: torch.device
 
     def rows(self, maps: Sequence[Tensor], reach: int) -> int:
-        # Even, for the steps that halve a map; and tall enough that the overlap adds an eighth at most.
+        # Even, for the steps that halve a map; and tall enough that the overlap adds an eighth,
+        # or a quarter in a very wide image.
         rows = self.values // (maps[0].shape[0] * max(sum(x.shape[1] for x in maps), 32) * maps[0].shape[3])
-        return max(rows // 2 * 2, 16 * reach, 2)
+        return max(rows // 2 * 2, (16 if rows >= 2 * reach else 8) * reach, 2)
 
 
 _plan: ContextVar[_Plan | None] = ContextVar("strip_plan", default=None)

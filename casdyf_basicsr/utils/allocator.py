@@ -9,7 +9,7 @@ from functools import cache
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 # Pairs of the largest buffer that is reused, and the most freed memory that is kept.
 _TRAINING = 2**30, -1
-_INFERENCE = 2**26, 2**29  # strips are reused, but whole maps are handed back, which keeps the peak low
+_INFERENCE = 2**26, 2**28  # strips are reused, but whole maps are handed back, which keeps the peak low
 _GLIBCS_OWN = 2**25, 2**26  # where it ends up by itself in a program that frees large arrays
 _for_good = False
 
