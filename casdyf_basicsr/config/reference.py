@@ -28,7 +28,7 @@ directory. An unknown or doubled key is an error. A file's faults are reported t
 | `_delete_: true` in a section | Replace the inherited section whole |
 | `val: ~` | No value. It turns an inherited section off. |
 | `val:` with nothing under it | Keep the inherited section. Where no section is inherited, an empty key has no value. |
-| `--force_yml train:optim_g:lr=1e-4` | Set any key from the command line. Write `null` for `~`, which a shell would expand. |
+| `--force_yml train:optim_g:lr=1e-4` | Set any key. Write `null` for `~`, which a shell would expand. |
 | `4e-4`, `1_000_000` | Numbers |
 | `name: 2024_01_15`, `dataroot_lq: 01` | Names and paths stay as typed |
 
