@@ -28,7 +28,7 @@ class Restorer:
         self._fast = self.device.type == "cuda" and not exact and self.network.contract.half
         contract, as_built = self.network.contract, self.network.contract.as_built(network)
         self._strip_channels = contract.strip_channels(network) if as_built else None
-        self._replays = contract.graphs and as_built and ops.fast_gpu_path()
+        self._replays = contract.graphs and as_built and ops.fast_gpu_path(self.device)
         self._replayed: _ReplayedForward | None = None
 
     def __call__(self, hazy: Tensor) -> Tensor:

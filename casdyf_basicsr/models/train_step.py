@@ -32,7 +32,8 @@ class TrainStep:
         self.update = GuardedUpdate(network, ema, settings, self.precision == "fp16", len(objective.names))
 
         known_to_replay = contract.graphs and contract.as_built(network)
-        suits = known_to_replay and objective.graphs and not settings.compile and ops.fast_gpu_path()
+        on_kernels = self.precision != "bf16" and not settings.compile and ops.fast_gpu_path(self.device)
+        suits = known_to_replay and objective.graphs and on_kernels
         wanted = suits if settings.cuda_graph == "auto" else bool(settings.cuda_graph)
         self.graphed = on_gpu and wanted and not has_shared_norms(network)
 

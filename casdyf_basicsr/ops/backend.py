@@ -22,9 +22,9 @@ _forced: Form | None = None
 _kernels_allowed = True
 
 
-def fast_gpu_path() -> bool:
+def fast_gpu_path(device: torch.device) -> bool:
     """Whether to use the Triton kernels and CUDA graphs. Setting the variable to 0 turns both off."""
-    return os.environ.get(FAST_GPU_VARIABLE) != "0"
+    return device.type == "cuda" and os.environ.get(FAST_GPU_VARIABLE) != "0" and _runs_kernels(device)
 
 
 def form_for(x: Tensor) -> Form:
@@ -35,7 +35,7 @@ def form_for(x: Tensor) -> Form:
     if x.is_cuda:
         in_bfloat16 = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda") == torch.bfloat16
         tested = x.dtype in (torch.float16, torch.float32) and not in_bfloat16
-        return "triton" if _kernels_allowed and tested and fast_gpu_path() and _runs_kernels(x.device) else "gpu"
+        return "triton" if _kernels_allowed and tested and fast_gpu_path(x.device) else "gpu"
     if x.is_cpu:
         return "gpu" if torch.is_autocast_enabled("cpu") else "cpu"  # only the GPU's form minds 16 bits
     return "plain"
