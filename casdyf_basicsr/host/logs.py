@@ -2,11 +2,13 @@
 
 import logging
 from logging.handlers import BufferingHandler
+from pathlib import Path
 from typing import Any
 
 from basicsr.utils import MessageLogger
 from basicsr.utils.logger import initialized_logger
 
+from ..runs.files import unused
 from ..utils import ranks
 
 logger = logging.getLogger("basicsr")
@@ -34,11 +36,12 @@ class RunLog:
         """Stands in for `get_root_logger`."""
         if log_file is not None and ranks.rank() == 0:
             logger.removeHandler(self._early)
-            file = logging.FileHandler(log_file, encoding="utf-8", errors="backslashreplace")
+            path = unused(Path(log_file).with_suffix(""), ".log")  # its name changes only once a second
+            file = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
             _add(file)
             for record in self._early.buffer:
                 file.handle(record)
-            logger.info(f"The log, with every option: {log_file}")
+            logger.info(f"The log, with every option: {path}")
         return logger
 
     def close(self) -> None:

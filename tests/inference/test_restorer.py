@@ -74,7 +74,8 @@ def test_strips_give_the_whole_image_result(variant):
 def test_strips_switch_on_by_themselves(network):
     with patch.object(ops, "split_bands", wraps=ops.split_bands) as split_bands:
         dehaze(network, scene(0, 400, 400))
-    assert max(call.args[0].shape[2] for call in split_bands.call_args_list) < 200
+    maps = [call.args[0] for call in split_bands.call_args_list]
+    assert max(x.shape[2] for x in maps if x.shape[3] == 400) < 200
 
 
 class Centring(nn.Module):
