@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from . import cpu_conv
+from . import cpu
 from .backend import form_for
 from .layout import block_diagonal, join, map_of, per_channel, pixels_of
 from .precision import computing_dtype, rounded
 
 Activation = Literal["gelu", "lrelu"]
-_CPU_DENSE_CHANNELS = 256  # up to here, multiplying by zeros is quicker than a grouped 1×1 convolution
+_CPU_VECTOR = 8  # floats in an AVX2 register
+_CPU_PIECE_VALUES = 2**17
 
 
 def conv(
@@ -34,13 +35,16 @@ def conv(
     """
     parts = [x] if isinstance(x, Tensor) else list(x)
     form, pointwise = form_for(parts[0]), weight.shape[-1] == 1
+    if form == "cpu":
+        parts = [activate(part, before) for part in parts]
+        if slopes is None:
+            return cpu.convolve(parts, weight, bias, dilation, groups, residual)
+        return _plus(prelu(cpu.convolve(parts, weight, bias, dilation, groups, None), slopes), residual)
     if form == "gpu":
         dtype = computing_dtype(parts[0])
         parts, weight, bias = [part.to(dtype) for part in parts], rounded(weight, dtype), rounded(bias, dtype)
         slopes = None if slopes is None else rounded(slopes, dtype)
-    # A few channels a group fill neither a tensor core nor a CPU's vectors.
-    dense = {"plain": False, "cpu": pointwise and weight.shape[1] * groups <= _CPU_DENSE_CHANNELS, "gpu": pointwise}
-    if groups > 1 and dense.get(form, True):
+    if groups > 1 and (form == "triton" or (form == "gpu" and pointwise)):  # a narrow group fills no tensor core
         weight, groups = block_diagonal(weight, groups, len(parts)), 1
     joined = join(parts, groups)
     if form == "triton":
@@ -50,16 +54,21 @@ def conv(
         return fused_conv(joined, weight, bias, dilation, before, slopes, residual)
 
     joined = activate(joined, before)
-    if form == "cpu" and weight.ndim == 5 and len(weight) == 1:
-        weight = weight[0]
     if weight.ndim == 5:
         out = _per_image(joined, weight, bias)
-    elif form == "cpu":
-        out = cpu_conv.convolve(joined, weight, bias, dilation, groups)
     else:
         out = F.conv2d(joined, weight, bias, 1, dilation * (weight.shape[-1] // 2), dilation, groups)
-    if slopes is not None:
-        out = prelu(out, slopes)
+    return _plus(out if slopes is None else prelu(out, slopes), residual)
+
+
+def groups_at_a_time(x: Tensor, groups: int) -> int:
+    """How many of a map's groups a chain of grouped convolutions is quickest on. A CPU wants a register's worth."""
+    together = max(_CPU_VECTOR * groups // x.shape[1], 1)
+    worth_the_calls = form_for(x) == "cpu" and x.numel() // groups * together >= _CPU_PIECE_VALUES
+    return min(together, groups) if worth_the_calls else groups
+
+
+def _plus(out: Tensor, residual: Tensor | None) -> Tensor:
     return out if residual is None else out + residual if out.requires_grad else out.add_(residual)
 
 
@@ -87,7 +96,7 @@ class _LeakyReLU(torch.autograd.Function):
 def prelu(x: Tensor, slopes: Tensor) -> Tensor:
     """PReLU with one slope for each group of channels."""
     slopes = per_channel(slopes.to(x.dtype), x.shape[1])
-    return cpu_conv.PReLU.apply(x, slopes) if form_for(x) == "cpu" else F.prelu(x, slopes)
+    return cpu.prelu(x, slopes) if form_for(x) == "cpu" else F.prelu(x, slopes)
 
 
 def _per_image(x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from . import cpu
 from .backend import form_for
 from .layout import map_of, pixels_of
+from .norms import is_ordinary_norm, normalise
 
 
 def filter_reflect(x: Tensor, kernels: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -17,6 +19,8 @@ def filter_reflect(x: Tensor, kernels: Tensor, bias: Tensor | None = None) -> Te
         from .kernels.filtering import Filter
 
         return Filter.apply(x, kernels.expand(batch, -1, -1), bias)
+    if form == "cpu":
+        return cpu.filter_images(x, kernels.to(x.dtype), bias)
     bias = None if bias is None else bias.to(x.dtype)
     shared = isinstance(kernels.shape[0], int) and kernels.shape[0] == 1  # while exporting, it may be a symbol
     if form == "plain" and not shared:
@@ -40,9 +44,11 @@ def split_bands(x: Tensor, kernels: Tensor, low_norm: nn.Module, high_norm: nn.M
             return fused_split_bands(x, kernels, low_norm, high_norm)
     elif x.dtype == torch.float16:
         kernels = _InFloat16Steps.apply(kernels)
+    elif form == "cpu" and all(is_ordinary_norm(norm) and not norm.training for norm in (low_norm, high_norm)):
+        return cpu.fixed_bands(x, kernels.to(x.dtype), low_norm, high_norm)
     low = filter_reflect(x, kernels)
     high = x - low
-    return F.leaky_relu_(low_norm(low)), F.leaky_relu_(high_norm(high))
+    return normalise(low, low_norm, leaky=True), normalise(high, high_norm, leaky=True)
 
 
 def _tap_by_tap(x: Tensor, kernels: Tensor) -> Tensor:
@@ -66,12 +72,10 @@ def _reflect(x: Tensor) -> Tensor:
 
 
 class _Reflect(torch.autograd.Function):
-    """Reflect padding that stays channels-last on a GPU too, and doesn't keep its input for the backward pass."""
+    """Reflect padding that stays channels-last on a GPU, and doesn't keep its input for the backward pass."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        if form_for(x) == "cpu":
-            return _reflect(x)
         return map_of(torch.ops.aten.reflection_pad3d(pixels_of(x), [0, 0, 1, 1, 1, 1]))
 
     @staticmethod

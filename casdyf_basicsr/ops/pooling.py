@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import cpu
 from .backend import form_for
 from .strips import strips_of
 
@@ -20,6 +21,8 @@ def mean(x: Tensor, of: Callable[[Tensor], Tensor] = lambda strip: strip) -> Ten
 
 
 def _mean(x: Tensor) -> Tensor:
+    if form_for(x) == "cpu" and x.dtype == _wide(x):
+        return cpu.mean(x)
     return x.mean((2, 3), dtype=_wide(x)) if form_for(x) == "plain" else _Mean.apply(x)
 
 

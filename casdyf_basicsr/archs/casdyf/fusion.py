@@ -86,7 +86,7 @@ class GlobalFusion(nn.Module):
         norm = self.norm
         # With its statistics fixed, BatchNorm commutes with the mean, so strips need no whole map of its output.
         fixed = isinstance(norm, nn.BatchNorm2d) and norm.track_running_stats and not norm.training
-        normed = None if fixed else norm(x)
+        normed = None if fixed else ops.normalise(x, norm)
         pooled = ops.mean(x if normed is None else normed)
         with ops.unrounded(pooled):
             pooled = norm(pooled[:, :, None, None]).flatten(1) if fixed else pooled

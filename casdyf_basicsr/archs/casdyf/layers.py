@@ -98,5 +98,18 @@ def is_ours(module: nn.Module) -> bool:
     return type(module).__module__.startswith(__package__)
 
 
+def structure(part: nn.Module) -> list[object]:
+    """Whatever a user may change short of the weights: each module's class, its arguments, and code hung on it."""
+    return [
+        (
+            type(module).__name__.removeprefix("Shared"),  # BatchNorm across ranks is BatchNorm in eval mode
+            type(module).__module__.partition(".")[0] in ("torch", __name__.partition(".")[0]),
+            module.extra_repr(),
+            ops.has_added_code(module),
+        )
+        for module in part.modules()
+    ]
+
+
 def _channels_last(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last)

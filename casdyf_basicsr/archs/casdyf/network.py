@@ -14,7 +14,7 @@ from ... import ops
 from ..spec import Contract, Network, Weights
 from . import authors
 from .block import CasDyFBlock
-from .layers import Conv, call
+from .layers import Conv, call, structure
 from .own_parts import OwnPart
 from .recognition import recognise
 from .rmb import ResidualMultiscaleBlock
@@ -106,19 +106,6 @@ def _to_authors(network: "CasDyFNet") -> dict[str, Any]:
     return {"model": authors.to_authors(network.state_dict())}
 
 
-def _structure(network: nn.Module) -> list[object]:
-    """Whatever a user may change short of the weights: each module's class, its arguments, and code hung on it."""
-    return [
-        (
-            type(module).__name__.removeprefix("Shared"),  # BatchNorm across ranks is BatchNorm in eval mode
-            type(module).__module__.partition(".")[0] in ("torch", __name__.partition(".")[0]),
-            module.extra_repr(),
-            bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)),
-        )
-        for module in network.modules()
-    ]
-
-
 def _first_rmb_filters(network: "CasDyFNet") -> list[Any]:
     return next((list(module.convs) for module in network.modules() if isinstance(module, ResidualMultiscaleBlock)), [])
 
@@ -142,7 +129,7 @@ class CasDyFNet(Network):
         least_batch=2,  # it normalises pooled values over the batch
         half=True,
         graphs=True,
-        as_built=lambda network: type(network) is CasDyFNet and _structure(network) == network.built,
+        as_built=lambda network: type(network) is CasDyFNet and structure(network) == network.built,
         strip_channels=lambda network: None if network.settings.branching == "resolution" else network.settings.width,
         parts={
             "refining blocks (RMB)": _BLOCK + r"branching\.(refine|levels\.\d)",
@@ -166,7 +153,7 @@ class CasDyFNet(Network):
         self.decoders = nn.ModuleList(CasDyFBlock(width, self.settings) for width in widths)
         self.ups = nn.ModuleList(Up(width) for width in widths[:2])
         self.heads = nn.ModuleList(Conv(width, 3, 3) for width in widths)
-        self.built = None if any(isinstance(module, OwnPart) for module in self.modules()) else _structure(self)
+        self.built = None if any(isinstance(module, OwnPart) for module in self.modules()) else structure(self)
 
     def _open(self, image: Tensor) -> Tensor:
         return ops.activate(call(self.stem, image), "lrelu")

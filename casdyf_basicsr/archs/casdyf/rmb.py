@@ -1,14 +1,17 @@
 """The residual multiscale block (paper, section III-C)."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ... import ops
-from .layers import BranchPReLU, Conv, Mlp, call
+from .layers import BranchPReLU, Conv, Mlp, call, structure
 
 DILATIONS = (5, 1, 3)
+Step = Callable[[Tensor], Tensor]
 
 
 class ResidualMultiscaleBlock(nn.Module):
@@ -20,6 +23,7 @@ class ResidualMultiscaleBlock(nn.Module):
         self.convs = nn.ModuleList(Conv(channels, channels, 3, dilation, branches) for dilation in DILATIONS)
         self.prelus = nn.ModuleList(BranchPReLU(branches) for _ in DILATIONS)
         self.merge = Mlp(4 * channels, 2 * channels, channels, groups=branches)
+        self.built = structure(self)
 
     def forward(self, x: Tensor) -> Tensor:
         scales = [x]
@@ -27,15 +31,54 @@ class ResidualMultiscaleBlock(nn.Module):
             scales.append(call(conv, scales[-1], after=prelu, residual=scales[-1]))
         return call(self.merge, scales, groups=self.branches, residual=x)
 
+    def pieces(self, together: int) -> list[Step]:
+        """The same block as separate functions, each for `together` branches."""
+
+        def cut(whole: Tensor) -> Sequence[Tensor]:
+            return whole.split(len(whole) // self.branches * together)
+
+        layers: list[Any] = [*self.convs, self.merge.expand, self.merge.project]
+        weights = zip(*(zip(cut(layer.weight), cut(layer.bias), strict=True) for layer in layers), strict=True)
+        slopes = zip(*(cut(prelu.get_parameter("weight")) for prelu in self.prelus), strict=True)
+        return [partial(_piece, *own) for own in zip(weights, slopes, strict=True)]
+
+
+def _piece(weights: Sequence[tuple[Tensor, Tensor]], slopes: Sequence[Tensor], x: Tensor) -> Tensor:
+    *convs, expand, project = weights
+    scales, conv = [x], partial(ops.conv, groups=len(slopes[0]))
+    for own, slope, dilation in zip(convs, slopes, DILATIONS, strict=True):
+        scales.append(conv(scales[-1], *own, dilation=dilation, slopes=slope, residual=scales[-1]))
+    return conv(conv(scales, *expand), *project, before="gelu", residual=x)
+
 
 class Refiner(nn.Sequential):
     """The blocks that refine each branch, one after another."""
 
     def forward(self, x: Tensor, into: Tensor | None = None) -> Tensor:
+        rmbs = [block for block in self if type(block) is ResidualMultiscaleBlock]
+        if rmbs and len(rmbs) == len(self):
+            together = ops.groups_at_a_time(x, rmbs[0].branches)
+            if together < rmbs[0].branches and all(structure(block) == block.built for block in rmbs):
+                return _in_pieces(rmbs, together, x, into)
         for block in self:
-            x = ops.local(partial(_refine, block), x, reach=ops.reach(block), into=into)
+            x = ops.local(partial(_refine, [partial(call, block)]), x, reach=ops.reach(block), into=into)
         return x
 
 
-def _refine(block: nn.Module, x: Tensor) -> Tensor:
-    return call(block, x.contiguous(memory_format=torch.channels_last))
+def _in_pieces(blocks: list[ResidualMultiscaleBlock], together: int, x: Tensor, into: Tensor | None) -> Tensor:
+    """Branches never meet in an RMB, so a few can pass through all the blocks before the next few start."""
+    channels = x.shape[1] // blocks[0].branches * together
+    pieces = x.split(channels, 1)
+    rooms: Sequence[Tensor | None] = [None] * len(pieces) if into is None else into.split(channels, 1)
+    chains = zip(*(block.pieces(together) for block in blocks), strict=True)
+    refined = [
+        ops.local(partial(_refine, chain), piece, reach=ops.reach(*blocks), into=room)
+        for chain, piece, room in zip(chains, pieces, rooms, strict=True)
+    ]
+    return torch.cat(refined, 1) if into is None else into
+
+
+def _refine(steps: Sequence[Step], x: Tensor) -> Tensor:
+    for step in steps:
+        x = step(x.contiguous(memory_format=torch.channels_last))
+    return x
