@@ -13,7 +13,7 @@ from ..utils.allocator import reusing_freed_memory
 from ..utils.errors import CasdyfError
 from ..utils.modes import evaluating
 
-_CPU_STRIP_VALUES = 3 * 2**19  # fits the cache, which also makes strips the quicker way
+_CPU_STRIP_VALUES = 3 * 2**20  # near the cache's size, which also makes strips the quicker way
 _GPU_STRIP_VALUES = 2**24
 _GPU_WHOLE_PIXELS = 2560 * 1600
 _LIVE_MAPS = 2.6  # two full-size maps exist at once, beside the images and a strip
@@ -25,8 +25,9 @@ class Restorer:
     def __init__(self, network: nn.Module, exact: bool = False) -> None:
         self.network, self.exact = adapt(network), exact
         self.device = next(network.parameters(), torch.empty(0)).device
-        self._fast = self.device.type == "cuda" and not exact and self.network.contract.half
-        contract, as_built = self.network.contract, self.network.contract.as_built(network)
+        contract = self.network.contract
+        self._fast = self.device.type == "cuda" and not exact and contract.half
+        as_built = contract.as_built(network)
         self._strip_channels = contract.strip_channels(network) if as_built else None
         self._replays = contract.graphs and as_built and ops.fast_gpu_path(self.device)
         self._replayed: _ReplayedForward | None = None

@@ -18,6 +18,7 @@ from torch import Tensor
 
 Form = Literal["plain", "cpu", "gpu", "triton"]
 FAST_GPU_VARIABLE = "CASDYF_FAST_GPU"
+_SMALL_MAP_VALUES = 2**16
 _forced: Form | None = None
 _kernels_allowed = True
 
@@ -28,7 +29,7 @@ def fast_gpu_path(device: torch.device) -> bool:
 
 
 def form_for(x: Tensor) -> Form:
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return "plain"
     if _forced is not None:
         return _forced
@@ -37,7 +38,9 @@ def form_for(x: Tensor) -> Form:
         tested = x.dtype in (torch.float16, torch.float32) and not in_bfloat16
         return "triton" if _kernels_allowed and tested and fast_gpu_path(x.device) else "gpu"
     if x.is_cpu:
-        return "gpu" if torch.is_autocast_enabled("cpu") else "cpu"  # only the GPU's form minds 16 bits
+        # Only the GPU's form minds 16 bits. It also makes the fewest calls, which are what a small map's time goes on.
+        in_16_bits = x.itemsize < 4 or torch.is_autocast_enabled("cpu")
+        return "gpu" if in_16_bits or x.numel() <= _SMALL_MAP_VALUES else "cpu"
     return "plain"
 
 

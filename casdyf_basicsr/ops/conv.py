@@ -13,8 +13,6 @@ from .layout import block_diagonal, join, map_of, per_channel, pixels_of
 from .precision import computing_dtype, rounded
 
 Activation = Literal["gelu", "lrelu"]
-_CPU_VECTOR = 8  # floats in an AVX2 register
-_CPU_PIECE_VALUES = 2**17
 
 
 def conv(
@@ -62,10 +60,8 @@ def conv(
 
 
 def groups_at_a_time(x: Tensor, groups: int) -> int:
-    """How many of a map's groups a chain of grouped convolutions is quickest on. A CPU wants a register's worth."""
-    together = max(_CPU_VECTOR * groups // x.shape[1], 1)
-    worth_the_calls = form_for(x) == "cpu" and x.numel() // groups * together >= _CPU_PIECE_VALUES
-    return min(together, groups) if worth_the_calls else groups
+    """How many of a map's groups a chain of grouped convolutions is quickest on. Empty ones make up the last piece."""
+    return cpu.groups_at_a_time(x, groups) if form_for(x) == "cpu" else groups
 
 
 def _plus(out: Tensor, residual: Tensor | None) -> Tensor:

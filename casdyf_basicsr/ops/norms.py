@@ -9,7 +9,7 @@ from .backend import form_for
 
 def normalise(x: Tensor, norm: nn.Module, leaky: bool = False) -> Tensor:
     """`norm(x)`, and then LeakyReLU if `leaky`."""
-    if form_for(x) == "cpu" and norm.training and is_ordinary_norm(norm) and x.numel() > x.shape[1]:
+    if form_for(x) == "cpu" and norm.training and is_ordinary_norm(norm) and x[:, 0].numel() > 1:
         return cpu.normalise(x, norm, leaky)
     return F.leaky_relu_(norm(x)) if leaky else norm(x)
 

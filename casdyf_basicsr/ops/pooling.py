@@ -21,7 +21,7 @@ def mean(x: Tensor, of: Callable[[Tensor], Tensor] = lambda strip: strip) -> Ten
 
 
 def _mean(x: Tensor) -> Tensor:
-    if form_for(x) == "cpu" and x.dtype == _wide(x):
+    if form_for(x) == "cpu":
         return cpu.mean(x)
     return x.mean((2, 3), dtype=_wide(x)) if form_for(x) == "plain" else _Mean.apply(x)
 

@@ -13,10 +13,13 @@ from .strips import device_for
 _CUDNN: Any = torch.backends.cudnn
 _MATMUL = torch.backends.cuda.matmul
 _HAS_FP32_PRECISION = hasattr(_CUDNN, "conv")  # from PyTorch 2.9
+_ONEDNN: Any = torch.backends.mkldnn
+_ON_A_CPU = (_ONEDNN.conv, _ONEDNN.matmul) if _HAS_FP32_PRECISION else ()
 # The older switches come first: they set the newer too, and stay readable for code that knows only them.
-_TF32_SWITCHES: list[tuple[Any, str, object, object]] = [
+_SWITCHES: list[tuple[Any, str, object, object]] = [
     *((flags, "allow_tf32", True, False) for flags in (_CUDNN, _MATMUL)),
     *((flags, "fp32_precision", "tf32", "ieee") for flags in ((_CUDNN.conv, _MATMUL) if _HAS_FP32_PRECISION else ())),
+    *((flags, "fp32_precision", rounding, "ieee") for flags in _ON_A_CPU for rounding in ("tf32", "bf16")),
 ]
 
 
@@ -25,10 +28,15 @@ def convolves_in_tf32() -> bool:
 
 
 @contextmanager
-def _without_tf32() -> Iterator[None]:
+def all_32_bits() -> Iterator[None]:
+    """Float32 products are not rounded to TF32 or bfloat16, whatever the program has allowed."""
     with ExitStack() as stack:
-        for flags, name, on, off in _TF32_SWITCHES:
-            with suppress(RuntimeError):  # once a program has set `fp32_precision`, reading `allow_tf32` raises
+        with suppress(RuntimeError):  # once a program has set `fp32_precision`, reading an older switch raises
+            if torch.get_float32_matmul_precision() == "medium":
+                stack.callback(torch.set_float32_matmul_precision, "medium")
+                torch.set_float32_matmul_precision("highest")
+        for flags, name, on, off in _SWITCHES:
+            with suppress(RuntimeError):
                 if getattr(flags, name) == on:
                     stack.callback(setattr, flags, name, on)
                     setattr(flags, name, off)
@@ -40,7 +48,7 @@ def full_float32() -> Iterator[None]:
     """The arithmetic of reported scores: PyTorch's own operations, no TF32, and no tuning for each image size."""
     tuning, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
     try:
-        with without_kernels(), _without_tf32():
+        with without_kernels(), all_32_bits():
             yield
     finally:
         torch.backends.cudnn.benchmark = tuning
@@ -52,7 +60,7 @@ def unrounded(x: Tensor) -> Iterator[None]:
     kind = device_for(x).type
     with torch.autocast(kind, enabled=False) if kind != "meta" else nullcontext():
         if kind == "cuda" and not torch.compiler.is_compiling():
-            with _without_tf32():
+            with all_32_bits():
                 yield
         else:
             yield

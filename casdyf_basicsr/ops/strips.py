@@ -71,7 +71,8 @@ def local(step: Callable[..., Maps], *maps: Tensor, reach: int = 0, into: Tensor
         return step(*maps)
 
     height = maps[0].shape[2]
-    reach += reach % 2
+    if any(x.shape[2] < height for x in maps):
+        reach += reach % 2
     rows = plan.rows(maps, reach)
     if rows >= height and into is None and all(x.device == plan.device for x in maps):
         return step(*maps)

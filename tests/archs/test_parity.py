@@ -1,8 +1,9 @@
 """Every path against numbers computed with the authors' released network."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -19,8 +20,9 @@ from casdyf_basicsr.losses import MultiScaleFrequencyLoss
 EXPECTED = np.load(Path(__file__).parents[1] / "parity" / "expected.npz")
 SCALES = ("quarter", "half", "full")
 # "plain" is the layer-by-layer network. The others run ours in one form of its operations.
-FORMS = {"plain": None, "plain-form": "plain", "cpu": "cpu", "gpu-form": "gpu", "cuda": "gpu", "cuda-kernels": "triton"}
-ON_THE_CPU = ["cpu", "gpu-form", "plain-form", "plain"]
+FORMS = {"plain": None, "plain-form": "plain", "default": None, "cpu": "cpu", "cpu-pieces": "cpu", "gpu-form": "gpu"}
+ON_THE_CPU = list(FORMS)
+FORMS |= {"cuda": "gpu", "cuda-kernels": "triton"}
 PATHS = [*ON_THE_CPU, pytest.param("cuda", marks=gpu), pytest.param("cuda-kernels", marks=gpu)]
 authors_weights = cache(author_state_dict)
 
@@ -36,7 +38,8 @@ def network_on(path, dtype=torch.float32):
     if path == "plain":
         network = PlainCasDyFNet(network)
     device = "cuda" if path.startswith("cuda") else "cpu"
-    with ops.full_float32(), ops.using(FORMS[path]):
+    as_if_large = patch.object(ops.cpu.conv, "_PIECE_VALUES", 0) if path == "cpu-pieces" else nullcontext()
+    with ops.full_float32(), ops.using(FORMS[path]), as_if_large:
         yield network.to(device, dtype), expected("hazy").to(device, dtype), expected("clear").to(device, dtype)
 
 

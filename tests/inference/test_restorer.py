@@ -63,19 +63,20 @@ def test_eval_mode_pads_as_the_authors_do(network):
         {"refiner": "dlk", "branching": "split"},
     ],
 )
-def test_strips_give_the_whole_image_result(variant):
+@pytest.mark.parametrize("form", ["cpu", "gpu"])
+def test_strips_give_the_whole_image_result(variant, form):
     network, hazy = tiny_network(**variant), torch.rand(1, 3, 613, 11) * torch.linspace(0, 1, 613)[:, None]
     with torch.no_grad():
         whole = network(hazy)
-        with ops.in_strips(1, CPU):
+        with ops.in_strips(1, CPU), ops.using(form):
             assert (network(hazy) - whole).abs().max() < 1e-5
 
 
 def test_strips_switch_on_by_themselves(network):
     with patch.object(ops, "split_bands", wraps=ops.split_bands) as split_bands:
-        dehaze(network, scene(0, 400, 400))
+        dehaze(network, scene(0, 400, 800))
     maps = [call.args[0] for call in split_bands.call_args_list]
-    assert max(x.shape[2] for x in maps if x.shape[3] == 400) < 200
+    assert max(x.shape[2] for x in maps if x.shape[3] == 800) < 200
 
 
 class Centring(nn.Module):

@@ -1,4 +1,4 @@
-"""TF32 goes off for scores and comes back, whichever of PyTorch's switches the user's program set."""
+"""TF32 and bfloat16 go off for scores and come back, whichever of PyTorch's switches the user's program set."""
 
 import sys
 
@@ -12,14 +12,15 @@ import torch
 from casdyf_basicsr import ops
 
 def state():
-    return [flags.fp32_precision for flags in (torch.backends.cudnn.conv, torch.backends.cuda.matmul)]
+    cudnn, cuda, onednn = torch.backends.cudnn, torch.backends.cuda, torch.backends.mkldnn
+    return [flags.fp32_precision for flags in (cudnn.conv, cuda.matmul, onednn.conv, onednn.matmul)]
 
 def check(also=lambda: None):
     before = state()
     with ops.in_strips(1, torch.device("cuda")):
         for context in (ops.unrounded(torch.empty(0)), ops.full_float32()):
             with context:
-                assert "tf32" not in state(), state()
+                assert not {"tf32", "bf16"} & set(state()), state()
                 also()
             assert state() == before, (state(), before)
 
@@ -30,6 +31,10 @@ def older_code():
 check(older_code)
 torch.backends.cuda.matmul.allow_tf32 = True
 check(older_code)
+for precision in ("high", "medium"):
+    torch.set_float32_matmul_precision(precision)
+    check(older_code)
+    assert torch.get_float32_matmul_precision() == precision
 for precision in ("ieee", "tf32"):
     torch.backends.fp32_precision = torch.backends.cudnn.conv.fp32_precision = precision
     check()

@@ -26,12 +26,15 @@ class Conv(nn.Conv2d):
         super().__init__(ins, outs, side, padding=dilation * (side // 2), dilation=dilation, groups=groups)
 
     def forward(self, x: Tensor | Sequence[Tensor], mixing: Tensor | None = None, **extras: Any) -> Tensor:  # type: ignore[override]
-        weight: Tensor = self.weight
-        if mixing is not None:  # cheaper on the weight than on the map
-            with ops.unrounded(mixing):
-                matrix = weight.flatten(1)
-                weight = (matrix * mixing[:, None] if mixing.ndim == 2 else matrix @ mixing)[..., None, None]
-        return ops.conv(x, weight, self.bias, dilation=self.dilation[0], groups=self.groups, **extras)
+        return ops.conv(x, self.mixed(mixing), self.bias, dilation=self.dilation[0], groups=self.groups, **extras)
+
+    def mixed(self, mixing: Tensor | None) -> Tensor:
+        """A weight for each image that does `call`'s `mixing` too, which is cheaper than doing it to the map."""
+        if mixing is None:
+            return self.weight
+        with ops.unrounded(mixing):
+            matrix = self.weight.flatten(1)
+            return (matrix * mixing[:, None] if mixing.ndim == 2 else matrix @ mixing)[..., None, None]
 
 
 class PooledConv(nn.Conv2d):
@@ -60,8 +63,11 @@ class Mlp(nn.Module):
             hidden = call(self.expand, maps[: len(parts)], groups=self.groups, mixing=mixing)
             return call(self.project, hidden, before=self.activation, residual=None if residual is None else maps[-1])
 
+        parts, expand, project = [x] if isinstance(x, Tensor) else x, self.expand, self.project
+        if _is_pointwise(expand) and _is_pointwise(project) and ops.fuses_mlp(parts[0], project.out_channels):
+            layers = (expand.mixed(mixing), expand.bias), (project.weight, project.bias)
+            return ops.mlp(parts, *layers, self.activation, residual)
         # Its hidden map is the widest of all, so within a strip it takes thinner ones.
-        parts = [x] if isinstance(x, Tensor) else x
         return ops.local(mlp, *parts, *([] if residual is None else [residual]), reach=ops.reach(self))
 
 
@@ -109,6 +115,10 @@ def structure(part: nn.Module) -> list[object]:
         )
         for module in part.modules()
     ]
+
+
+def _is_pointwise(layer: nn.Module) -> bool:
+    return type(layer) is Conv and layer.kernel_size == (1, 1) and layer.groups == 1 and not ops.has_added_code(layer)
 
 
 def _channels_last(x: Tensor) -> Tensor:

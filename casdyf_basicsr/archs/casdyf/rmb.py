@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ... import ops
 from .layers import BranchPReLU, Conv, Mlp, call, structure
@@ -35,7 +36,8 @@ class ResidualMultiscaleBlock(nn.Module):
         """The same block as separate functions, each for `together` branches."""
 
         def cut(whole: Tensor) -> Sequence[Tensor]:
-            return whole.split(len(whole) // self.branches * together)
+            size = len(whole) // self.branches * together
+            return _filled(whole, 0, size).split(size)
 
         layers: list[Any] = [*self.convs, self.merge.expand, self.merge.project]
         weights = zip(*(zip(cut(layer.weight), cut(layer.bias), strict=True) for layer in layers), strict=True)
@@ -58,7 +60,7 @@ class Refiner(nn.Sequential):
         rmbs = [block for block in self if type(block) is ResidualMultiscaleBlock]
         if rmbs and len(rmbs) == len(self):
             together = ops.groups_at_a_time(x, rmbs[0].branches)
-            if together < rmbs[0].branches and all(structure(block) == block.built for block in rmbs):
+            if together != rmbs[0].branches and all(structure(block) == block.built for block in rmbs):
                 return _in_pieces(rmbs, together, x, into)
         for block in self:
             x = ops.local(partial(_refine, [partial(call, block)]), x, reach=ops.reach(block), into=into)
@@ -71,11 +73,21 @@ def _in_pieces(blocks: list[ResidualMultiscaleBlock], together: int, x: Tensor, 
     pieces = x.split(channels, 1)
     rooms: Sequence[Tensor | None] = [None] * len(pieces) if into is None else into.split(channels, 1)
     chains = zip(*(block.pieces(together) for block in blocks), strict=True)
+
+    def refine(chain: Sequence[Step], piece: Tensor) -> Tensor:
+        refined = _refine(chain, _filled(piece, 1, channels))
+        return refined if piece.shape[1] == channels else refined[:, : piece.shape[1]]
+
     refined = [
-        ops.local(partial(_refine, chain), piece, reach=ops.reach(*blocks), into=room)
+        ops.local(partial(refine, chain), piece, reach=ops.reach(*blocks), into=room)
         for chain, piece, room in zip(chains, pieces, rooms, strict=True)
     ]
     return torch.cat(refined, 1) if into is None else into
+
+
+def _filled(x: Tensor, axis: int, multiple: int) -> Tensor:
+    spare = -x.shape[axis] % multiple
+    return F.pad(x, (0, 0) * (x.ndim - axis - 1) + (0, spare)) if spare else x
 
 
 def _refine(steps: Sequence[Step], x: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ def fixed_bands(x: Tensor, kernels: Tensor, low_norm: Any, high_norm: Any) -> tu
 
 def _filtered(padded: Tensor, kernels: Tensor, bias: Tensor | None, batch: int) -> Tensor:
     weight = kernels.expand(batch, -1, -1).reshape(-1, 1, 3, 3)
-    out = F.conv2d(padded, weight, None if bias is None else bias.repeat(batch), groups=len(weight))
+    out = F.conv2d(padded, weight, None if bias is None else torch.cat([bias] * batch), groups=len(weight))
     return out if batch == 1 else _Unfold.apply(out, batch)
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..layout import map_of, pixels_of
 
+VECTOR = 8  # floats in an AVX2 register
 _ROW_VALUES = 1024
 
 
@@ -24,7 +25,7 @@ def lanes_of(x: Tensor) -> Tensor:
 def tiled(values: Tensor, lanes: Tensor) -> Tensor:
     """One value for each channel, repeated along a row. `values` may be a stack of such vectors."""
     *stack, channels = values.shape
-    return values.unsqueeze(-2).expand(*stack, lanes.shape[1] // channels, channels).flatten(-2)
+    return values.unsqueeze(-2).expand(*stack, lanes.shape[1] // channels, channels).contiguous().flatten(-2)
 
 
 def dense(x: Tensor) -> Tensor:
@@ -47,6 +48,8 @@ def mean(x: Tensor) -> Tensor:
 
 
 class _Mean(torch.autograd.Function):
+    """Down the columns first, so that the sum runs along whole rows. Its gradient is one row, repeated."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
         ctx.shape = x.shape

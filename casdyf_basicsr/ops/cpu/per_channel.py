@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
+from ..layout import map_of, pixels_of
 from .lanes import lanes_of, new_map, tiled
 
 
@@ -25,7 +26,7 @@ class _Normalise(torch.autograd.Function):
         lanes, channels = lanes_of(x), x.shape[1]
         count = lanes.numel() // channels
         means, variances = (each.view(-1, channels) for each in torch.batch_norm_update_stats(lanes, None, None, 0))
-        mean = means.mean(0)
+        mean = means.mean(0)  # a channel has several columns, so its variance is that within them plus that between
         variance = variances.add_(means.sub_(mean).square_()).mean(0)
         norm.running_mean.lerp_(mean, norm.momentum)
         norm.running_var.lerp_(variance * (count / (count - 1)), norm.momentum)
@@ -47,8 +48,11 @@ class _Normalise(torch.autograd.Function):
         grad_x, grads = new_map(grad), lanes_of(grad)
         total = lanes_of(grad_x)
         if activated is not None:
-            grads = torch.ops.aten.leaky_relu_backward(grads, lanes_of(activated), 0.01, True, grad_input=total)
+            grads = torch.ops.aten.leaky_relu_backward.grad_input(
+                grads, lanes_of(activated), 0.01, True, grad_input=total
+            )
         sums = _column_sums(grads, lanes, mean, inverse, grad.shape[1])
+        # The gradient is grads · scale, less what the batch's mean and variance take back, which is linear in x.
         slope, offset = tiled(sums, lanes) * (scale * (grad.shape[1] / -lanes.numel()))
         slope = slope * inverse
         torch.addcmul(offset.addcmul(mean, slope, value=-1), grads, scale, out=total).addcmul_(lanes, slope)
@@ -61,7 +65,8 @@ class _PReLU(torch.autograd.Function):
         lanes = lanes_of(x)
         slopes = tiled(slopes, lanes)
         ctx.save_for_backward(lanes, slopes)
-        return F.prelu(lanes, slopes).view(x.shape[0], *x.shape[2:], -1).permute(0, 3, 1, 2).detach()
+        out = map_of(F.prelu(lanes, slopes).view(pixels_of(x).shape))
+        return out.detach()  # as a view, it could not be changed in place
 
     @staticmethod
     @once_differentiable
@@ -69,13 +74,13 @@ class _PReLU(torch.autograd.Function):
         (lanes, slopes), grads, grad_x = ctx.saved_tensors, lanes_of(grad), new_map(grad)
         total = torch.clamp_max(lanes, 0, out=lanes_of(grad_x))
         grad_slopes = _column_sums(grads, total, torch.zeros_like(slopes), torch.ones_like(slopes), grad.shape[1])[0]
-        torch.ops.aten.threshold_backward(grads, lanes, 0, grad_input=total).lerp_(grads, slopes)
+        torch.ops.aten.threshold_backward.grad_input(grads, lanes, 0, grad_input=total).lerp_(grads, slopes)
         return grad_x, grad_slopes
 
 
 def _column_sums(grads: Tensor, lanes: Tensor, centre: Tensor, scale: Tensor, channels: int) -> Tensor:
     """Each channel's sums of `grads · (lanes − centre) · scale` and of `grads`, in one pass that writes no map."""
-    _, *sums = torch.ops.aten.native_batch_norm_backward(
+    _, *sums = torch.ops.aten.native_batch_norm_backward.default(
         grads, lanes, None, None, None, centre, scale, True, 0, [False, True, True]
     )
     return torch.stack(sums).view(2, -1, channels).sum(1)

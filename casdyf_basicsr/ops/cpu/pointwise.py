@@ -43,6 +43,7 @@ class _Pointwise(torch.autograd.Function):
 
 
 def _times(x: Tensor, matrices: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Each pixel of `x` times its image's matrix."""
     count, outs, ins = matrices.shape
     # With few outputs oneDNN is up to four times as quick as BLAS, but on one thread `conv2d` doesn't choose it.
     if count == 1 and min(outs, ins) > 1 and x.dtype == torch.float32 and torch.backends.mkldnn.is_available():

@@ -2,6 +2,7 @@
 
 A 6×6 tile of the input and the weight are each transformed, multiplied place by place, and turned into 4×4 outputs.
 Across channels, each of the 36 places is then one matrix product. The transforms pay only on wide maps.
+In float32 they round less than twice as much as the direct sum does. Fewer bits would not do.
 """
 
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..layout import map_of, pixels_of
+from ..precision import all_32_bits
 
 _POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])  # and infinity; these round less than the usual ±1 and ±2
 _CHUNK_VALUES = 2**18  # for each thread, so that a chunk's transforms stay in the cache
@@ -30,13 +32,15 @@ def _transforms() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 _INPUTS, _TAPS, _OUTPUTS = map(torch.from_numpy, _transforms())
 
 
+@all_32_bits()
 def convolve(x: Tensor, weight: Tensor, bias: Tensor, dilation: int) -> Tensor:
-    out, factors = _room(x, len(weight), dilation), _factors(weight)
+    out, factors, bias = _room(x, len(weight), dilation), _factors(weight), bias.repeat(dilation)
     for tiles, target in _chunks(_tiles(_padded(x, dilation, dilation), dilation, 6), _tiles(out, dilation, 4)):
-        torch.add(_outputs(_transformed(tiles, _INPUTS), factors, target), bias.repeat(dilation), out=target)
+        torch.add(_outputs(_transformed(tiles, _INPUTS), factors, target), bias, out=target)
     return _cropped(out, x)
 
 
+@all_32_bits()
 def gradients(x: Tensor, grad: Tensor, weight: Tensor, dilation: int) -> tuple[Tensor, Tensor]:
     """Of `x` and of `weight`. The first is a convolution of `grad`, whose transformed tiles serve the second too."""
     outs, ins = weight.shape[:2]

@@ -3,8 +3,9 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from ..norms import is_ordinary_norm
 from . import filter_kernels
 from .layout import dense, new_map, tile_side, tiles, vector_width
 
@@ -64,8 +65,8 @@ class Filter(torch.autograd.Function):
 def fuses(low: Any, high: Any) -> bool:
     """Whether the kernels do what these two layers would."""
     return (
-        type(low) is type(high) is nn.BatchNorm2d
-        and all(norm.affine and norm.track_running_stats and norm.momentum is not None for norm in (low, high))
+        is_ordinary_norm(low)
+        and is_ordinary_norm(high)
         and (low.training, low.eps, low.momentum) == (high.training, high.eps, high.momentum)
     )
 
