@@ -13,7 +13,8 @@ from ..utils.allocator import reusing_freed_memory
 from ..utils.errors import CasdyfError
 from ..utils.modes import evaluating
 
-_CPU_STRIP_VALUES = 3 * 2**20  # near the cache's size, which also makes strips the quicker way
+_CPU_STRIP_VALUES = 3 * 2**20  # near the cache's size
+_CPU_WHOLE_PIXELS = 640 * 640  # up to here the allocator reuses whole maps, and strips only add copies
 _GPU_STRIP_VALUES = 2**24
 _GPU_WHOLE_PIXELS = 2560 * 1600
 _LIVE_MAPS = 2.6  # two full-size maps exist at once, beside the images and a strip
@@ -49,8 +50,9 @@ class Restorer:
     def _in_available_memory(self, hazy: Tensor, half: bool) -> Tensor:
         in_strips = self._strip_channels is not None
         if self.device.type == "cpu":
+            large = in_strips and hazy[:, 0].numel() > _CPU_WHOLE_PIXELS
             with reusing_freed_memory():
-                return self._through_host(hazy, half) if in_strips else self._forward(hazy.cpu(), half)
+                return self._through_host(hazy, half) if large else self._forward(hazy.cpu(), half)
         attempts = [self._whole] if not in_strips or hazy[:, 0].numel() <= _GPU_WHOLE_PIXELS else []
         for attempt in attempts + ([self._in_strips, self._through_host] if in_strips else []):
             try:

@@ -53,6 +53,7 @@ def test_it_trains_reloads_and_is_scored_on_the_whole_image(settings, tmp_path, 
 
     save_checkpoint(tmp_path / "own.pth", network)
     monkeypatch.setattr(restorer, "_CPU_STRIP_VALUES", 1)
+    monkeypatch.setattr(restorer, "_CPU_WHOLE_PIXELS", 0)
     hazy = torch.rand(1, 3, 200, 8) * torch.linspace(0, 1, 200)[:, None]
     with torch.no_grad():
         assert torch.equal(Restorer(load_network("own.pth"))(hazy), network.eval()(hazy).clamp(0, 1))

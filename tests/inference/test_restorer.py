@@ -74,9 +74,9 @@ def test_strips_give_the_whole_image_result(variant, form):
 
 def test_strips_switch_on_by_themselves(network):
     with patch.object(ops, "split_bands", wraps=ops.split_bands) as split_bands:
-        dehaze(network, scene(0, 400, 800))
+        dehaze(network, scene(0, 400, 1040))
     maps = [call.args[0] for call in split_bands.call_args_list]
-    assert max(x.shape[2] for x in maps if x.shape[3] == 800) < 200
+    assert max(x.shape[2] for x in maps if x.shape[3] == 1040) < 200
 
 
 class Centring(nn.Module):
@@ -106,6 +106,7 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_changed_network_gives_its_own_whole_image_result(network, change, monkeypatch):
+    monkeypatch.setattr(restorer, "_CPU_WHOLE_PIXELS", 0)
     monkeypatch.setattr(restorer, "_CPU_STRIP_VALUES", 1)
     changed, hazy = copy.deepcopy(network), torch.rand(1, 3, 200, 8) * torch.linspace(0, 1, 200)[:, None]
     CHANGES[change](changed.decoders[0])

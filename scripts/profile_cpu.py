@@ -1,0 +1,66 @@
+"""Where the CPU's time goes, by kind of operation.
+
+python scripts/profile_cpu.py CASE [SETTING=NUMBER ...], such as: train:8x64x64 width=8 num_rmb=1
+"""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from statistics import median
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from casdyf_basicsr import dehaze
+from casdyf_basicsr.archs import CasDyFNet
+from casdyf_basicsr.losses import MultiScaleFrequencyLoss
+from casdyf_basicsr.utils.allocator import reuse_freed_memory
+from casdyf_basicsr.workflows.bench.cases import Case
+
+REPEATS = 7
+PRODUCTS, GELU, OTHERS = "Convolutions and matrix products", "GELU", "Other operations"
+
+
+def prepare(case: Case, network: CasDyFNet) -> Callable[[], object]:
+    """`dehaze`, or a training step's forward and backward pass."""
+    hazy, clear = torch.rand(2, *case.shape)
+    if not case.training:
+        network.eval()
+        return lambda: dehaze(network, hazy)
+    reuse_freed_memory(training=True)
+    return lambda: torch.autograd.grad(MultiScaleFrequencyLoss()(network(hazy), clear), list(network.parameters()))
+
+
+def seconds(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def by_kind(call: Callable[[], object]) -> tuple[Counter[str], Counter[str]]:
+    """Microseconds and calls. An operation's time includes those that it calls."""
+    with profile(activities=[ProfilerActivity.CPU]) as profiler:
+        call()
+    times, calls = Counter[str](), Counter[str]()
+    for event in profiler.events() or []:
+        if event.name.startswith("aten::") and not (event.cpu_parent and event.cpu_parent.name.startswith("aten::")):
+            is_product = any(word in event.name for word in ("conv", "mm", "matmul", "linear", "einsum"))
+            kind = PRODUCTS if is_product else GELU if "gelu" in event.name else OTHERS
+            times[kind] += event.cpu_time_total
+            calls[kind] += 1
+    return times, calls
+
+
+def main(case: str, *settings: str) -> None:
+    network = CasDyFNet(**{key: int(value) for key, value in (setting.split("=") for setting in settings)})
+    call = prepare(Case.parse(case), network)
+    call()
+    runs = [(seconds(call), *by_kind(call)) for _ in range(REPEATS)]
+    print(f"{median(whole for whole, _, _ in runs):6.3f} s  in all, without the profiler")
+    for kind in (PRODUCTS, GELU, OTHERS):
+        print(f"{median(times[kind] for _, times, _ in runs) / 1e6:6.3f} s  {kind}, in {runs[0][2][kind]:,} calls")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
