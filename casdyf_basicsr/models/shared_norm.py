@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from ..ops.first_order import first_order_only
 from ..utils import ranks
 
 _ENOUGH_IMAGES = 8  # the paper's whole batch
@@ -82,7 +82,7 @@ class _Normalise(torch.autograd.Function):
         return F.batch_norm(x, mean, variance, gain, bias, training=False, eps=eps)
 
     @staticmethod
-    @once_differentiable
+    @first_order_only
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, gain, mean, scale, count = ctx.saved_tensors
         per_channel, summed = (-1, *[1] * (x.dim() - 2)), _all_but_channels(x)

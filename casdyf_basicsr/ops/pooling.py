@@ -8,6 +8,7 @@ from torch import Tensor
 
 from . import cpu
 from .backend import form_for
+from .first_order import first_order_only
 from .strips import strips_of
 
 
@@ -39,6 +40,7 @@ class _Mean(torch.autograd.Function):
         return x.mean((2, 3), dtype=_wide(x))
 
     @staticmethod
+    @first_order_only
     def backward(ctx: Any, grad: Tensor) -> Tensor:
         share = torch.div(grad, ctx.shape[2] * ctx.shape[3], out=torch.empty_like(grad, dtype=ctx.dtype))
         return share[:, :, None, None].expand(ctx.shape)

@@ -13,6 +13,7 @@ from casdyf_basicsr import ops
 from casdyf_basicsr.archs import CasDyFNet
 from casdyf_basicsr.archs.casdyf.block import CasDyFBlock
 from casdyf_basicsr.archs.casdyf.settings import Settings
+from casdyf_basicsr.utils.errors import CasdyfError
 
 pytest.importorskip("triton")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -150,3 +151,19 @@ def test_the_whole_network_trains_on_the_kernels():
             grads = torch.autograd.grad(sum(x.square().sum() for x in own(hazy.to(dtype))), list(own.parameters()))
         gradients.append(torch.cat([grad.flatten() for grad in grads]))
     assert (gradients[0] - gradients[1]).norm() < 1e-2 * gradients[1].norm()
+
+
+@pytest.mark.parametrize("form", ["cpu", "gpu", "triton"])
+def test_a_fast_form_refuses_second_derivatives(form):
+    device = "cpu" if form == "cpu" else DEVICE
+    block = CasDyFBlock(8, Settings(num_rmb=1)).to(device)
+    x = torch.randn(2, 8, 4, 4, device=device, requires_grad=True)
+    with ops.using(form), pytest.raises(CasdyfError, match="plainly"):
+        torch.autograd.grad(block(x).sum(), x, create_graph=True)
+
+
+def test_the_plain_form_has_second_derivatives():
+    block = CasDyFBlock(8, Settings(num_rmb=1)).double()
+    x = torch.randn(2, 8, 4, 4, dtype=torch.float64, requires_grad=True)
+    with ops.plainly():
+        assert torch.autograd.gradgradcheck(block, x, fast_mode=True)

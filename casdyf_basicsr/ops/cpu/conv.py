@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
+from ..first_order import first_order_only
 from ..layout import block_diagonal, join, map_of, pixels_of
 from . import pointwise, winograd
 from .lanes import VECTOR, channel_sums, dense
@@ -55,7 +55,7 @@ class _Convolution(torch.autograd.Function):
         return out if residual is None else out.add_(residual)
 
     @staticmethod
-    @once_differentiable
+    @first_order_only
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), grad, dilation, groups = ctx.saved_tensors, dense(grad), ctx.dilation, ctx.groups
         for_x, for_weight, for_bias, for_residual = ctx.needs_input_grad[:4]

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
+from ..first_order import first_order_only
 from ..layout import map_of, pixels_of
 from .lanes import lanes_of, new_map, tiled
 
@@ -41,7 +41,7 @@ class _Normalise(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
+    @first_order_only
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         lanes, rows, activated = ctx.saved_tensors
         mean, inverse, scale, _ = rows
@@ -69,7 +69,7 @@ class _PReLU(torch.autograd.Function):
         return out.detach()  # as a view, it could not be changed in place
 
     @staticmethod
-    @once_differentiable
+    @first_order_only
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
         (lanes, slopes), grads, grad_x = ctx.saved_tensors, lanes_of(grad), new_map(grad)
         total = torch.clamp_max(lanes, 0, out=lanes_of(grad_x))

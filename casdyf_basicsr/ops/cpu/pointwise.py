@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from ..first_order import first_order_only
 from ..layout import pixels_of
 from .lanes import channel_sums, dense, new_map
 
@@ -30,7 +30,7 @@ class _Pointwise(torch.autograd.Function):
         return out if residual is None else out.add_(residual)
 
     @staticmethod
-    @once_differentiable
+    @first_order_only
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (matrices, *parts), grad = ctx.saved_tensors, dense(grad)
         for_matrices, for_bias, for_residual, *for_parts = ctx.needs_input_grad

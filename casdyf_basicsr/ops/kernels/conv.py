@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..first_order import first_order_only
 from ..precision import computing_dtype, convolves_in_tf32
 from . import conv_kernels
 from .layout import dense, new_map, tile_side, tiles, vector_width
@@ -46,7 +47,7 @@ class _Conv(torch.autograd.Function):
         return _convolve(x, weight, dilation, before, residual, bias=bias, slopes=slopes, before_prelu=before_prelu)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @first_order_only
     def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, slopes, before_prelu = ctx.saved_tensors
         needs_x, needs_weight, needs_bias, _, needs_residual = ctx.needs_input_grad[:5]

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..first_order import first_order_only
 from ..norms import is_ordinary_norm
 from . import filter_kernels
 from .layout import dense, new_map, tile_side, tiles, vector_width
@@ -55,7 +56,7 @@ class Filter(torch.autograd.Function):
         return out
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @first_order_only
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         grad = dense(grad)
         grad_bias = grad.sum((0, 2, 3), dtype=torch.float32) if ctx.needs_input_grad[2] else None
@@ -99,7 +100,7 @@ class _SplitBands(torch.autograd.Function):
         return out_low, out_high
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @first_order_only
     def backward(ctx: Any, grad_low: Tensor, grad_high: Tensor) -> tuple[Tensor | None, ...]:
         x, taps, norms = ctx.saved_tensors
         launcher = _Launcher(x, taps)
