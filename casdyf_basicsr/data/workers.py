@@ -9,6 +9,7 @@ import multiprocessing
 import queue
 import signal
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -71,6 +72,10 @@ class Workers:
             for batch in self._batches:
                 self._hand_over(batch)
         except Exception as error:
+            # A dying worker's connection breaks before its exit status can be read, and `next` looks for that status.
+            deadline = time.monotonic() + _SECONDS_TO_STOP
+            while not self._death() and time.monotonic() < deadline and not self._closing.is_set():
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
             self._hand_over(CasdyfError(f"The training loader failed: {one_line(error)}"))
 
     def _hand_over(self, batch: Any) -> None:
