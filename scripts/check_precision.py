@@ -9,10 +9,10 @@ from statistics import fmean
 from typing import Any
 
 import torch
+from basicsr.data import build_dataset
 
 from casdyf_basicsr import load_network
 from casdyf_basicsr.config import check_options, read_options
-from casdyf_basicsr.data import PairedHazeDataset
 from casdyf_basicsr.data.stream import Batches, Share, TrainingStream
 from casdyf_basicsr.inference import Restorer
 from casdyf_basicsr.metrics import calculate_dehaze_psnr
@@ -22,7 +22,7 @@ from casdyf_basicsr.utils.devices import pick_device
 STEPS, WINDOW = 200, 25
 
 
-def inference_agreement(weights: str, dataset: PairedHazeDataset) -> list[float]:
+def inference_agreement(weights: str, dataset: Any) -> list[float]:
     device = pick_device()
     network = load_network(weights, device)
     exact, agreement = Restorer(network, exact=True), []
@@ -34,7 +34,7 @@ def inference_agreement(weights: str, dataset: PairedHazeDataset) -> list[float]
     return agreement
 
 
-def loss_curve(options: dict[str, Any], dataset: PairedHazeDataset, precision: str) -> list[float]:
+def loss_curve(options: dict[str, Any], dataset: Any, precision: str) -> list[float]:
     torch.manual_seed(0)
     train = options["train"] | {"precision": precision, "total_iter": STEPS, "warmup_iter": -1}
     model = DehazeModel(options | {"train": train, "is_train": True, "num_gpu": int(torch.cuda.is_available())})
@@ -51,7 +51,7 @@ def loss_curve(options: dict[str, Any], dataset: PairedHazeDataset, precision: s
 
 def main(option_file: str, weights: str, *overrides: str) -> None:
     options = check_options(read_options(Path(option_file), overrides), is_train=True)
-    training, validation = (PairedHazeDataset(options["datasets"][key] | {"phase": key}) for key in ("train", "val"))
+    training, validation = (build_dataset(options["datasets"][key] | {"phase": key}) for key in ("train", "val"))
     agreement = inference_agreement(weights, validation)
     print(f"16-bit inference against float32: {min(agreement):.1f} to {max(agreement):.1f} dB")
     print(f"Mean loss in each {WINDOW} steps, from one seed:")
