@@ -79,6 +79,12 @@ def test_strips_switch_on_by_themselves(network):
     assert max(x.shape[2] for x in maps if x.shape[3] == 1040) < 200
 
 
+def test_a_large_image_gives_the_whole_image_result(network):
+    hazy = torch.rand(1, 3, 400, 1040) * torch.linspace(0, 1, 400)[:, None]
+    with torch.no_grad():
+        torch.testing.assert_close(Restorer(network)(hazy), network(hazy).clamp(0, 1), atol=1e-5, rtol=0)
+
+
 class Centring(nn.Module):
     """Sees the whole map, uses `view`, and works in place."""
 

@@ -125,6 +125,17 @@ def test_split_bands(shape, training, form):
     assert_twins(operation, [torch.randn(shape) + 0.5], [torch.randn(*shape[:2], 9).softmax(2)], form, norms)
 
 
+@forms
+@pytest.mark.parametrize("hooked", [0, 1])
+def test_split_bands_with_a_hook_on_a_norm(hooked, form):
+    def operation(maps, parameters, norms):
+        return [band.square() for band in ops.split_bands(maps[0], parameters[0], *norms)]
+
+    norms = [nn.BatchNorm2d(12).eval() for _ in range(2)]
+    norms[hooked].register_forward_hook(lambda _, inputs, out: out * 2)
+    assert_twins(operation, [torch.randn(2, 12, 3, 4)], [torch.randn(2, 12, 9).softmax(2)], form, norms)
+
+
 @pytest.mark.slow
 def test_a_block_with_cascade_rmb_and_fusions_trains_on_the_kernels():
     block = CasDyFBlock(8, Settings(num_rmb=1))
