@@ -4,7 +4,6 @@ python scripts/profile_cpu.py CASE [SETTING=NUMBER ...], such as: train:8x64x64 
 """
 
 import sys
-import time
 from collections import Counter
 from collections.abc import Callable
 from statistics import median
@@ -17,6 +16,7 @@ from casdyf_basicsr.archs import CasDyFNet
 from casdyf_basicsr.losses import MultiScaleFrequencyLoss
 from casdyf_basicsr.utils.allocator import reuse_freed_memory
 from casdyf_basicsr.workflows.bench.cases import Case
+from casdyf_basicsr.workflows.costs import time_calls
 
 REPEATS = 7
 PRODUCTS, GELU, OTHERS = "Convolutions and matrix products", "GELU", "Other operations"
@@ -30,12 +30,6 @@ def prepare(case: Case, network: CasDyFNet) -> Callable[[], object]:
         return lambda: dehaze(network, hazy)
     reuse_freed_memory(training=True)
     return lambda: torch.autograd.grad(MultiScaleFrequencyLoss()(network(hazy), clear), list(network.parameters()))
-
-
-def seconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
 
 
 def by_kind(call: Callable[[], object]) -> tuple[Counter[str], Counter[str]]:
@@ -55,11 +49,11 @@ def by_kind(call: Callable[[], object]) -> tuple[Counter[str], Counter[str]]:
 def main(case: str, *settings: str) -> None:
     network = CasDyFNet(**{key: int(value) for key, value in (setting.split("=") for setting in settings)})
     call = prepare(Case.parse(case), network)
-    call()
-    runs = [(seconds(call), *by_kind(call)) for _ in range(REPEATS)]
-    print(f"{median(whole for whole, _, _ in runs):6.3f} s  in all, without the profiler")
+    whole = time_calls(call, torch.device("cpu"), REPEATS).milliseconds / 1000
+    times, calls = zip(*(by_kind(call) for _ in range(REPEATS)), strict=True)
+    print(f"{whole:6.3f} s  in all, without the profiler")
     for kind in (PRODUCTS, GELU, OTHERS):
-        print(f"{median(times[kind] for _, times, _ in runs) / 1e6:6.3f} s  {kind}, in {runs[0][2][kind]:,} calls")
+        print(f"{median(run[kind] for run in times) / 1e6:6.3f} s  {kind}, in {calls[0][kind]:,} calls")
 
 
 if __name__ == "__main__":
