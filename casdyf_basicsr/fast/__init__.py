@@ -1,6 +1,6 @@
 """Everything about speed. Nothing here changes what a network computes, and the networks import nothing from here."""
 
-from .accelerating import accelerate, arranged, call, called_through, plain, survey
+from .accelerating import accelerate, call, called_through, find_changes, plain, with_twins
 from .graphs import Replayed, ReplayedInference
 from .ops.backend import FAST_GPU_VARIABLE, fast_gpu_path, full_float32, using
 from .ops.casting import SharedCast
@@ -12,14 +12,14 @@ __all__ = [
     "ReplayedInference",
     "SharedCast",
     "accelerate",
-    "arranged",
     "blocks_of",
     "call",
     "called_through",
     "fast_gpu_path",
+    "find_changes",
     "full_float32",
     "plain",
     "recomputing",
-    "survey",
     "using",
+    "with_twins",
 ]

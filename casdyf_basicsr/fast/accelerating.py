@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from ..archs import Network, bare
 from . import strips
 from .casdyf import full_size_channels
-from .changes import Survey, has_twins
+from .changes import Changes, has_twins
 from .memory import in_available_memory
-from .ops.backend import settled
+from .ops.backend import fixed_backend
 from .recompute import checkpointed, is_recomputed
 from .twins import run
 from .views import StandIn, WithCompute, WithForward, view_of
@@ -76,18 +76,18 @@ def call(network: nn.Module, *args: Any, **kwargs: Any) -> Any:
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
         return network(*args, **kwargs)
     network = plain(network)
-    found = survey(network)
-    forward = arranged(network, found.unchanged)
+    found = find_changes(network)
+    forward = with_twins(network, found.unchanged)
     infers = not torch.is_grad_enabled() and not any(module.training for module in network.modules())
-    with settled():
+    with fixed_backend():
         if found.unchanged and infers and len(args) == 1 and _suit_twins(args, kwargs) and not strips.are_on():
             return in_available_memory(forward, args[0], full_size_channels(network), network in found.unchanged)
         return forward(*args, **kwargs)
 
 
-def survey(network: nn.Module) -> Survey:
+def find_changes(network: nn.Module) -> Changes:
     """Find the unchanged parts, and log the changes when they are news."""
-    found = Survey(network)
+    found = Changes(network)
     changes = found.changes
     if changes and _reported.get(bare(network)) != changes:
         _reported[bare(network)] = changes
@@ -96,7 +96,7 @@ def survey(network: nn.Module) -> Survey:
     return found
 
 
-def arranged(network: nn.Module, unchanged: set[nn.Module]) -> nn.Module:
+def with_twins(network: nn.Module, unchanged: set[nn.Module]) -> nn.Module:
     """Return a view of `network` that runs the twins of `unchanged`, and checkpoints the blocks in `recomputing`."""
     stand_ins: dict[int, nn.Module] = {}
 

@@ -37,7 +37,7 @@ class _Layout(NamedTuple):
 _layouts: dict[tuple[type, str], _Layout] = {}
 
 
-class Survey:
+class Changes:
     """`unchanged` holds the outermost parts that twins can run. `changes` names what keeps the others from it."""
 
     def __init__(self, network: nn.Module) -> None:

@@ -6,9 +6,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from .accelerating import arranged
+from .accelerating import with_twins
 from .memory import GPU_WHOLE_PIXELS
-from .ops.backend import kernels_failed, settled
+from .ops.backend import fixed_backend, kernels_failed
 from .patches import torch_patches
 
 
@@ -41,7 +41,7 @@ class ReplayedInference:
     """Float16 inference on a GPU, which a second image of one size turns into a CUDA graph."""
 
     def __init__(self, network: nn.Module, unchanged: set[nn.Module]) -> None:
-        self._network = arranged(network, unchanged)
+        self._network = with_twins(network, unchanged)
         self._hazy = self._result = torch.empty(0)
         self._run: Replayed | None = None
 
@@ -65,5 +65,5 @@ class ReplayedInference:
 
 
 def _infer(network: nn.Module, hazy: Tensor, result: Tensor) -> None:
-    with torch.autocast("cuda", torch.float16, cache_enabled=False), settled():
+    with torch.autocast("cuda", torch.float16, cache_enabled=False), fixed_backend():
         result.copy_(network(hazy))

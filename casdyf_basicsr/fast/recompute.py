@@ -26,7 +26,7 @@ def blocks_of(module: nn.Module) -> Iterator[nn.Module]:
 
 
 def recomputing(blocks: Collection[nn.Module], preserve_rng_state: bool) -> AbstractContextManager[None]:
-    """Have `arranged` networks and their twins checkpoint these blocks."""
+    """Have `with_twins` networks and their twins checkpoint these blocks."""
     return setting(_blocks, (blocks, preserve_rng_state))
 
 

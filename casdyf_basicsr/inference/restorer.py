@@ -37,7 +37,7 @@ class Restorer:
         self._half = self.device.type == "cuda" and not exact and contract.half
         replays = self._half and contract.graphs and fast.fast_gpu_path(self.device)
         self._replay: fast.ReplayedInference | None = None
-        if replays and not (found := fast.survey(self.network)).changes:
+        if replays and not (found := fast.find_changes(self.network)).changes:
             self._replay = fast.ReplayedInference(self.network, found.unchanged)
 
     def __call__(self, hazy: Tensor) -> Tensor:

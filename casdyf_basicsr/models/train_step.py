@@ -46,7 +46,7 @@ class TrainStep:
         self.precision = automatic if settings.precision == "auto" else settings.precision
         self.update = GuardedUpdate(networks, ema, own, settings, self.precision == "fp16")
 
-        known_to_replay = network.contract.graphs and not fast.survey(networks["g"]).changes
+        known_to_replay = network.contract.graphs and not fast.find_changes(networks["g"]).changes
         on_kernels = self.precision != "bf16" and not settings.compile and fast.fast_gpu_path(self.device)
         suits = known_to_replay and known_losses and on_kernels
         wanted = suits if settings.cuda_graph == "auto" else bool(settings.cuda_graph)
@@ -62,7 +62,7 @@ class TrainStep:
         self._compiled = None
         if settings.compile:  # which fuses the plain network in its own way
             with fast.recomputing(self._blocks, preserve_rng_state=not self.graphed):
-                self._compiled = torch.compile(fast.arranged(network, unchanged=set()))
+                self._compiled = torch.compile(fast.with_twins(network, unchanged=set()))
         self.networks = {**networks} if ema is None else {**networks, "g_ema": ema}
         self._cast, self.batch = fast.SharedCast(), DeviceBatch(self.device)
         self._trained: Collection[str] = list(settings.optimizers)

@@ -71,7 +71,7 @@ def test_a_changed_part_runs_as_written_and_is_named(network, change):
     with as_if_large():
         assert (assert_infers_alike(network, hazy) - unchanged).abs().max() > 1e-6
         assert_trains_alike(network, images(3, 8, 8))
-    found = fast.survey(network)
+    found = fast.find_changes(network)
     assert [name.removeprefix("decoders.0.") for name in found.changes] == [change]
     assert {*network.encoders, *network.decoders[1:], *network.downs, *network.ups} < found.unchanged
 
@@ -95,7 +95,7 @@ def test_a_class_or_module_that_is_patched_after_the_first_call(network, owner, 
     before = assert_infers_alike(network, hazy)
     with patch.object(owner, name, replacement):
         assert not torch.allclose(assert_infers_alike(network, hazy), before)
-    assert fast.survey(network).unchanged == {network}
+    assert fast.find_changes(network).unchanged == {network}
 
 
 @pytest.mark.parametrize("wrap", [partial(prune.l1_unstructured, amount=0.5), parametrizations.weight_norm])
@@ -194,7 +194,7 @@ def test_parts_inside_another_network_are_accelerated_at_any_size(network):
             return self.down(self.block(x=self.block(self.stem(hazy))), hazy[:, :, ::2, ::2])
 
     own = Halving()
-    assert fast.survey(own).unchanged == {own.block, own.down}
+    assert fast.find_changes(own).unchanged == {own.block, own.down}
     with as_if_large():
         assert_infers_alike(own, images(1, 171, 7))
 
@@ -202,7 +202,7 @@ def test_parts_inside_another_network_are_accelerated_at_any_size(network):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_no_shipped_network_counts_as_changed_though_class_names_repeat(name):
     network = NETWORKS[name]()
-    assert fast.survey(network).changes == []
+    assert fast.find_changes(network).changes == []
     assert (accelerate(network) is not network) == name.startswith("CasDyF")
 
 

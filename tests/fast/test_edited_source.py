@@ -103,7 +103,7 @@ def test_an_edited_forward_is_what_runs(name, source, log):
         assert_trains_alike(network, small)
         assert (assert_infers_alike(network, tall) - unedited).abs().max() > 1e-6
     named = {"Split": "DynamicSplit (edited)", "OwnPart": "Softly (no fast twin)"}.get(name, f"{name} (edited)")
-    assert fast.survey(network).changes == [named]
+    assert fast.find_changes(network).changes == [named]
     assert named in log.text
 
 
@@ -142,7 +142,7 @@ def test_a_gate_in_the_rmb_learns_on_real_crops_while_the_other_parts_stay_fast(
 def test_constants_helpers_and_constructors_count_as_the_source(source, file, old, new, named):
     replace(source / file, old, new)
     network = build(source)
-    assert fast.survey(network).changes == [f"{name} (edited)" for name in named]
+    assert fast.find_changes(network).changes == [f"{name} (edited)" for name in named]
     with as_if_large():
         assert_infers_alike(network, images(1, 48, 8))
 
@@ -150,14 +150,14 @@ def test_constants_helpers_and_constructors_count_as_the_source(source, file, ol
 def test_comments_docstrings_and_formatting_do_not(source):
     replace(source / "rmb.py", "        scales = [x]\n", '        """Mine."""\n\n        scales = [ x, ]  # hmm\n')
     network = build(source)
-    assert fast.survey(network).unchanged == {network}
+    assert fast.find_changes(network).unchanged == {network}
 
 
 def test_an_edit_that_was_imported_and_then_undone_in_the_file_still_runs(source):
     replace(source / "rmb.py", "return x + self", "return x - self")
     network = build(source)
     replace(source / "rmb.py", "return x - self", "return x + self")
-    assert fast.survey(network).changes == ["ResidualMultiscaleBlock (edited)"]
+    assert fast.find_changes(network).changes == ["ResidualMultiscaleBlock (edited)"]
 
 
 def test_a_part_that_runs_as_written_keeps_its_notes_and_may_slice_and_work_in_place(source):

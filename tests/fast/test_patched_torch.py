@@ -75,8 +75,8 @@ def test_the_network_runs_as_written_while_pytorch_is_patched(change):
     assert_infers_alike(network, hazy)
     with PATCHES[change]():
         assert_infers_alike(network, hazy)
-        assert fast.survey(network).changes
-    assert fast.survey(network).unchanged == {network}
+        assert fast.find_changes(network).changes
+    assert fast.find_changes(network).unchanged == {network}
 
 
 def test_gradients_follow_a_patch_too():
@@ -104,7 +104,7 @@ def test_a_patch_from_before_our_import():
 def test_a_default_device_is_no_patch():
     network = tiny_network()
     with torch.device("cpu"):
-        assert fast.survey(network).unchanged == {network}
+        assert fast.find_changes(network).unchanged == {network}
 
 
 def test_photo_runs_as_written_too():

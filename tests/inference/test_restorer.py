@@ -65,7 +65,7 @@ def test_eval_mode_pads_as_the_authors_do(network):
 @pytest.mark.parametrize("backend", ["cpu", "generic"])
 def test_strips_give_the_whole_image_result(variant, backend):
     network = tiny_network(**variant).double()
-    assert fast.survey(network).unchanged == {network}
+    assert fast.find_changes(network).unchanged == {network}
     with as_if_large(), fast.using(backend):
         assert_infers_alike(network, images(1, 613, 11))
         assert_trains_alike(network, images(3, 8, 12))

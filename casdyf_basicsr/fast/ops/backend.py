@@ -61,7 +61,7 @@ def using(backend: Backend | None) -> AbstractContextManager[None]:
     return setting(_forced, backend)
 
 
-def settled() -> AbstractContextManager[None]:
+def fixed_backend() -> AbstractContextManager[None]:
     """Decide on the kernels for a whole forward pass, since recomputing a block must repeat the same operations."""
     return setting(_kernels_allowed, _kernels_allowed.get() and not kernels_failed())
 
