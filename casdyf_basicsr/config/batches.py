@@ -28,9 +28,10 @@ def batch_faults(datasets: Section, train: Section, name: object) -> Iterator[st
     for key, data in sets.items():
         batch_key = "mini_batch_sizes" if data.get("mini_batch_sizes") else "batch_size_per_gpu"
         crop_key = "gt_sizes" if data.get("gt_sizes") else "gt_size"
+        may_join = data.get("join") is not False and data.get("dataroot_gt", True)
         for stage in stages_of(data):
             crop, beside = stage.crop or data.get("gt_size") or [], stage_at(main, stage.first_step)
-            joins = key != "train" and crop == (beside.crop or sets["train"].get("gt_size"))
+            joins = key != "train" and may_join and crop == (beside.crop or sets["train"].get("gt_size"))
             together = max(stage.batch // parts, 1) * (world_size if synchronised else 1)
             if together < contract.least_batch and not (beside.frozen_batch_norm or joins):
                 yield (

@@ -228,8 +228,7 @@ def _step_faults(model: Any, options: Section) -> list[str]:
     faults, train = Faults(), section_of(options, "train")
     is_ours = model.compute_losses is DehazeModel.compute_losses
     adversarial = options.get("network_d") is not None and (is_ours or train.get("gan_opt") is not None)
-    with faults.noted():
-        model.refuse_a_replaced_step()
+    faults.add(*model.option_faults(options))
     if (terms := try_check(LossSettings, train, "train", Faults())) and (terms.losses or is_ours):
         faults.add(*loss_faults(terms.losses, adversarial))
     for key in (key for key in map(str, train) if key.startswith("optim_")):

@@ -8,23 +8,33 @@ import numpy as np
 from .settings import HazeSettings
 
 
-def prepare(images: list[np.ndarray], settings: HazeSettings) -> list[np.ndarray]:
+def prepare(images: list[np.ndarray], settings: HazeSettings, crop_share: float | None = None) -> list[np.ndarray]:
     """Shrink H×W×C `images`. In training, also give them the same random crop and flips."""
     if settings.image_scale != 1:
-        size = [max(round(side * settings.image_scale), 1) for side in images[0].shape[1::-1]]
-        images = [np.atleast_3d(cv2.resize(image, size, interpolation=cv2.INTER_AREA)) for image in images]
+        images = _resized(images, *_scaled(images[0], settings.image_scale))
     if settings.phase != "train":
         return images
     transposed = settings.use_rot and settings.gt_size is not None and random.random() < 0.5
     if transposed:  # first, so that a rectangular crop keeps its shape
         images = [image.swapaxes(0, 1) for image in images]
-    if settings.gt_size is not None:
+    if settings.gt_size is not None and crop_share is not None:
+        share = random.uniform(crop_share, 1)
+        images = _resized(_crop(images, *_scaled(images[0], share)), *settings.gt_size)
+    elif settings.gt_size is not None:
         images = _crop(images, *settings.gt_size)
     if settings.use_hflip and random.random() < 0.5:
         images = [image[:, ::-1] for image in images]
     if settings.use_rot and random.random() < 0.5:
         images = [image[::-1] for image in images]
     return images
+
+
+def _scaled(image: np.ndarray, factor: float) -> list[int]:
+    return [max(round(side * factor), 1) for side in image.shape[:2]]
+
+
+def _resized(images: list[np.ndarray], height: int, width: int) -> list[np.ndarray]:
+    return [np.atleast_3d(cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)) for image in images]
 
 
 def _crop(images: list[np.ndarray], height: int, width: int) -> list[np.ndarray]:

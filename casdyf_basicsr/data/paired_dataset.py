@@ -15,7 +15,7 @@ from ..utils.tables import printable
 from .crops import prepare
 from .naming import rule_from_templates
 from .pairing import choose, listed_pairs, pair, trim_border
-from .settings import Folder, HazeSettings, Item
+from .settings import Folder, HazeSettings, Item, Scale
 from .sources import Source, open_source
 from .transmission import Transmissions, fit_airlight
 
@@ -47,6 +47,8 @@ class PairedSettings(HazeSettings):
     Without either template, the rule is found from the names."""
     filename_tmpl_gt: Template | None = None
     """The clear images' names likewise, such as `'target_{}'`."""
+    crop_share: Scale | None = None
+    """Each crop covers from this share to all of the image's sides, and is resized to `gt_size`."""
 
     @model_validator(mode="after")
     def _has_the_clear_images_that_it_needs(self) -> Self:
@@ -93,7 +95,7 @@ class PairedHazeDataset(Dataset[Item]):
         if self.transmissions is not None:
             images.append(self.transmissions.read(hazy, images[0]))
             item["A"] = fit_airlight(*images)
-        images = prepare(images, self.settings)
+        images = prepare(images, self.settings, self.settings.crop_share)
         return item | dict(zip(("lq", "gt", "t"), map(to_tensor, images), strict=False))
 
     def leave_out(self, scenes: Collection[str]) -> None:

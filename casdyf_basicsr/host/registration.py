@@ -10,6 +10,7 @@ from ..data import PairedHazeDataset, SyntheticHazeDataset
 from ..losses import LOSSES
 from ..metrics import METRICS
 from ..models.dehaze_model import DehazeModel
+from ..models.mean_teacher_model import MeanTeacherModel
 from ..utils.registries import registered
 
 _OURS: dict[Any, Any] = {
@@ -18,6 +19,7 @@ _OURS: dict[Any, Any] = {
     PairedHazeDataset: registry.DATASET_REGISTRY,
     SyntheticHazeDataset: registry.DATASET_REGISTRY,
     DehazeModel: registry.MODEL_REGISTRY,
+    MeanTeacherModel: registry.MODEL_REGISTRY,
     **dict.fromkeys(METRICS, registry.METRIC_REGISTRY),
 }
 

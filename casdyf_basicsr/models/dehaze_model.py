@@ -4,6 +4,7 @@ import copy
 import inspect
 import logging
 import time
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, ClassVar
 
@@ -88,15 +89,15 @@ class DehazeModel(ResumableModel):
             super().__setattr__(name, value)
 
     @classmethod
-    def refuse_a_replaced_step(cls) -> None:
-        """Raise if a subclass replaces BasicSR's methods, as BasicSR's projects do. Nothing would be saved."""
-        for name in ("feed_data", "optimize_parameters"):
-            for kind in (kind for kind in cls.__mro__[: cls.__mro__.index(DehazeModel)] if name in vars(kind)):
-                if name not in inspect.unwrap(vars(kind)[name]).__code__.co_names:
-                    raise CasdyfError(
-                        f"model_type: {kind.__name__} replaces {name}, so its runs could not be saved or resumed. "
-                        f"Override compute_losses(batch) instead (docs/training-step.md), or call super().{name}."
-                    )
+    def option_faults(cls, options: Mapping[str, Any]) -> list[str]:
+        """Return why this class can't train with `options`, which are not checked yet. A subclass may add reasons."""
+        return [  # BasicSR's projects replace these methods
+            f"model_type: {kind.__name__} replaces {name}, so its runs could not be saved or resumed. "
+            f"Override compute_losses(batch) instead (docs/training-step.md), or call super().{name}."
+            for kind in cls.__mro__[: cls.__mro__.index(DehazeModel)]
+            for name in ("feed_data", "optimize_parameters")
+            if name in vars(kind) and name not in inspect.unwrap(vars(kind)[name]).__code__.co_names
+        ]
 
     def _prepare_training(self) -> None:
         self.settings = settings = train_settings(self.Settings, self.opt)

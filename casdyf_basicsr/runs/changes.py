@@ -33,7 +33,7 @@ _NOT_THE_DATA = (
     *("name", "dataroot*", "meta_info*", "io_backend", "keep_decoded", "num_worker_per_gpu", "dataset_enlarge_ratio"),
     *("batch_size_per_gpu", "mini_batch_sizes", "iters", "keep_test_scenes"),
 )
-_ONLY_IN_TRAINING = ("gt_size*", "use_hflip", "use_rot")
+_ONLY_IN_TRAINING = ("gt_size*", "crop_share", "use_hflip", "use_rot")
 # Top-level keys that are compared by themselves, or leave the weights alone.
 _NOT_THE_METHOD = (
     *("name", "num_gpu", "scale", "custom_imports", "dist_params", "find_unused_parameters", "auto_resume"),
