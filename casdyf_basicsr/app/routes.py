@@ -103,10 +103,12 @@ def application(networks: Mapping[str, nn.Module], root: Path) -> FastAPI:
     @app.post("/download")
     async def download(request: Request, choices: Choices, album: Album = its_album) -> dict[str, Any]:
         paths, network = chosen(album, choices)
-        name, errors = await while_connected(
-            request,
-            lambda: album.download(paths, Dehazer(network, choices.strength), choices.png, choices.strip_metadata),
-        )
+
+        def work() -> tuple[str | None, list[str]]:
+            dehazer = Dehazer(network, choices.strength, for_files=True)
+            return album.download(paths, dehazer, choices.png, choices.strip_metadata)
+
+        name, errors = await while_connected(request, work)
         return {"name": name, "errors": [without_folders(error, root) for error in errors]}
 
     @app.post("/progress")

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from ..utils.errors import CasdyfError, report
-from .shared import Device, Imports, Network, Overwrite, import_modules
+from .shared import Device, Imports, Network, Overwrite, import_modules, quick_imports
 
 app = typer.Typer()
 _WEIGHTS = "`photo` (shipped, for real photos), `dcp` (the dark channel prior), `levels`, or a file of weights."
@@ -37,19 +37,21 @@ def dehaze(
     imports: Imports = None,
 ) -> None:
     """Dehaze photos of any size, and videos."""
-    from ..images import passed_over_note
-    from ..inference import Dehazer, photos
-    from ..utils.allocator import reuse_freed_memory
-    from ..utils.devices import pick_device
-    from ..utils.files import clean_exit_on_signals
-    from ..utils.progress import track
-    from ..weights import load_network
-    from ..workflows.naming import network_section
+    with quick_imports():
+        from ..images import passed_over_note
+        from ..inference import Dehazer, photos
+        from ..utils.allocator import reuse_freed_memory
+        from ..utils.devices import pick_device
+        from ..utils.files import clean_exit_on_signals
+        from ..utils.progress import track
+        from ..weights import load_network
+        from ..workflows.naming import network_section
 
     import_modules(imports)
     jobs, passed_over = photos.plan(inputs, out, png, before_after, strip_metadata)
     section = network_section(network) if network else None
-    dehazer = Dehazer(load_network(weights, pick_device(device), section), strength, float32, self_ensemble)
+    model = load_network(weights, pick_device(device), section)
+    dehazer = Dehazer(model, strength, float32, self_ensemble, for_files=True)
     reuse_freed_memory()
     os.environ.setdefault("SVT_LOG", "1")  # else the AV1 encoder prints a page of its settings
     if passed_over:

@@ -1,6 +1,8 @@
 """Arguments and output that several commands have."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +18,17 @@ Network = Annotated[
 Imports = Annotated[
     list[str] | None, typer.Option("--import", help="A module that registers a network of your own. May be repeated.")
 ]
+
+
+@contextmanager
+def quick_imports() -> Iterator[None]:
+    """Keep the garbage collector off what the block imports, now and at exit: PyTorch has many objects to scan."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def import_modules(modules: Sequence[str] | None) -> None:

@@ -2,7 +2,6 @@
 
 from .arrays import overshoot, range_fault, shrink, side_by_side, to_array, to_tensor, white_of
 from .decoding import decode, is_photo, read_photo
-from .editing import prepared
 from .encoding import encode, write_photo
 from .names import (
     SUFFIXES,
@@ -29,7 +28,6 @@ __all__ = [
     "overshoot",
     "passed_over_note",
     "png_names",
-    "prepared",
     "range_fault",
     "read_photo",
     "shrink",

@@ -17,6 +17,7 @@ _P3 = (0.3127, 0.329, 0.68, 0.32, 0.265, 0.69, 0.15, 0.06)
 _WIDE_PRIMARIES = {9: (0.3127, 0.329, 0.708, 0.292, 0.17, 0.797, 0.131, 0.046), 11: _P3, 12: _P3}
 _LINEAR, _PQ, _HLG = 8, 16, 18
 _HDR_WHITE_NITS, _KNEE = 203, 0.75  # BT.2408's reference white, and the share of it above which light is compressed
+_OVERLAP = 1 / 8  # of a 360° picture's width
 _PROFILE_DATE = np.array([2000, 1, 1, 0, 0, 0], ">u2").tobytes()
 
 
@@ -25,11 +26,42 @@ class Space(NamedTuple):
 
     to_srgb: Edit
     from_srgb: Edit
+    only_clips: bool = False
+    """Whether a round trip through sRGB returns an 8-bit colour to within a level, unless it is clipped there."""
 
     def restored(self, stored: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
         """Add the change between two sRGB pictures to `stored`. What sRGB can't hold is thus kept, not clipped."""
-        before, after = self.from_srgb(before), self.from_srgb(after)
-        return cv2.subtract(cv2.add(stored, cv2.subtract(after, before)), cv2.subtract(before, after))  # these saturate
+        result = self.from_srgb(after)
+        if self.only_clips and stored.dtype == np.uint8 and cv2.norm(before, after, cv2.NORM_INF):
+            clipped = np.flatnonzero(cv2.inRange(before, (1, 1, 1), (254, 254, 254)) == 0)
+            if len(clipped) < result.size // 12:  # picking out more than a quarter is slower than converting all
+                if len(clipped):
+                    parts = (x.reshape(-1, 1, 3).take(clipped, 0) for x in (stored, before, result))
+                    result.reshape(-1, 1, 3)[clipped] = self._moved(*parts)
+                return result
+        return self._moved(stored, before, result)
+
+    def _moved(self, stored: np.ndarray, srgb: np.ndarray, end: np.ndarray) -> np.ndarray:
+        start = self.from_srgb(srgb)
+        return cv2.subtract(cv2.add(stored, cv2.subtract(end, start)), cv2.subtract(start, end))  # these saturate
+
+
+def prepared(stored: np.ndarray, space: Space | None, wraps: bool) -> tuple[np.ndarray, Edit]:
+    """Return H×W×3 integers in sRGB, and the function that turns an edit of them back into `space`.
+
+    A picture that `wraps` around is continued past its right end. The edit's two copies of that part are then blended.
+    """
+    srgb, width = space.to_srgb(stored) if space else stored, stored.shape[1]
+    overlap = int(width * _OVERLAP) * wraps
+
+    def restore(edited: np.ndarray) -> np.ndarray:
+        if overlap:
+            share = np.linspace(0, 1, overlap, dtype=np.float32)[:, None]
+            edited[:, :overlap] = (edited[:, :overlap] * share + edited[:, width:] * (1 - share)).round()
+            edited = np.ascontiguousarray(edited[:, :width])
+        return space.restored(stored, srgb, edited) if space else edited
+
+    return cv2.copyMakeBorder(srgb, 0, 0, 0, overlap, cv2.BORDER_WRAP) if overlap else srgb, restore
 
 
 def of_bits(bits: int) -> Space:
@@ -64,12 +96,13 @@ def of_profile(profile: bytes, grey: bool) -> Space | None:
     try:
         if cv2.absdiff(shown := space.to_srgb(samples), samples).max() <= 2:
             return None
-        space.from_srgb(shown)
+        returned = space.from_srgb(shown)
     except imagecodecs.CmsError:
         if shown is None:
             return None
         raise CasdyfError("its colour profile converts only one way, as a scanner's may. Convert it to sRGB.") from None
-    return space
+    unclipped = ((shown > 0) & (shown < 255)).all(2)
+    return space._replace(only_clips=cv2.absdiff(returned, samples)[unclipped].max(initial=0) <= 1)
 
 
 def of_code_points(primaries: int, transfer: int, dtype: np.dtype) -> Space | None:

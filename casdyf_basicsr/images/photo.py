@@ -7,7 +7,6 @@ import cv2
 import numpy as np
 
 from . import colour as spaces
-from .editing import prepared
 
 MAX_PIXELS = 250_000_000
 Chunk = tuple[bytes, bytes]
@@ -90,7 +89,7 @@ class Photo:
         space = self._stated_space()
         if space is None and rgb.dtype == np.uint16 and (bits := int(rgb.max()).bit_length()) <= _MOST_SENSOR_BITS:
             space = spaces.of_bits(max(bits, 8))
-        srgb, restore = prepared(rgb, space, self.metadata.wraps and rgb.shape[1] == self.colour.shape[1])
+        srgb, restore = spaces.prepared(rgb, space, self.metadata.wraps and rgb.shape[1] == self.colour.shape[1])
         return restore(edit(srgb))
 
     def _stated_space(self) -> spaces.Space | None:

@@ -1,6 +1,5 @@
 """PNG: the bit depths and the chunks that Pillow would lose."""
 
-import io
 import zlib
 
 import numpy as np
@@ -44,14 +43,10 @@ def pixels(content: bytes) -> np.ndarray:
 
 
 def encode(samples: np.ndarray, photo: Photo) -> bytes:
-    if samples.dtype == np.uint16:
-        import imagecodecs
+    import imagecodecs
 
-        encoded = bytes(imagecodecs.png_encode(np.ascontiguousarray(samples), level=3))
-    else:
-        file = io.BytesIO()
-        Image.fromarray(samples).save(file, "PNG", compress_level=3)
-        encoded = file.getvalue()
+    # One filter and the lowest level: on photos this is 3 times as quick as level 3, and 5 to 15% larger.
+    encoded = bytes(imagecodecs.png_encode(np.ascontiguousarray(samples), level=1, filter=imagecodecs.PNG.FILTER.UP))
     chunks = [_packed(*chunk) for chunk in _chunks_for(photo)]
     return b"".join([encoded[:_HEADER_BYTES], *chunks, memoryview(encoded)[_HEADER_BYTES:]])
 

@@ -1,7 +1,6 @@
 """Running a trained network on whole images of any size, and on videos."""
 
-from .arrays import dehaze
-from .dehazer import Dehazer
+from .dehazer import Dehazer, dehaze
 from .frames import FrameDehazer
 from .restorer import Restorer
 

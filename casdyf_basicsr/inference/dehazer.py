@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from copy import deepcopy
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -12,24 +12,48 @@ from torch import Tensor, nn
 from .. import fast
 from ..archs import Network, declared
 from ..archs.strength import MOST_STRENGTH
-from ..fast import photo
 from ..images import to_array, to_tensor
 from ..utils.errors import CasdyfError
 from ..utils.modes import evaluating
 from ..weights import OnnxNetwork
 from . import bands
-from .ensemble import self_ensemble
-from .restorer import NonFiniteError, Restorer
+from .restorer import NonFiniteError, Restorer, self_ensemble
+
+Images = TypeVar("Images", np.ndarray, Tensor)
+_ROUNDING = 1 / 255  # any more would let a pale image that is scaled to [-1, 1] pass
+_PIXELS_WORTH_NUMBA = 25_000_000  # plain PyTorch takes as long for these as Numba takes to start
+
+
+def dehaze(network: nn.Module, image: Images, strength: float = 1, self_ensemble: int = 1) -> Images:
+    """Dehaze an H×W×3 RGB array (uint8, uint16, or float in [0, 1]), or an N×3×H×W tensor of floats in [0, 1].
+
+    The result has the input's shape, type and device. `strength` goes from 0, which changes nothing, to 2.
+    `self_ensemble` averages the results on 2, 4 or 8 flipped copies.
+    """
+    dehazer = Dehazer(network, strength, copies=self_ensemble)
+    if isinstance(image, Tensor):
+        if image.ndim != 4 or image.shape[1] != 3 or image.numel() == 0:
+            raise CasdyfError(f"Expected an N×3×H×W RGB tensor, not one of shape {tuple(image.shape)}.")
+        if not (image.is_floating_point() and _in_unit_range(image)):
+            raise CasdyfError(f"Expected a tensor of floats in [0, 1], not {_span(image.detach())}")
+        return dehazer.tensor(image).to(image.dtype)
+    return dehazer.array(checked_array(image))
 
 
 class Dehazer:
-    """Runs `network` on its own device. `exact` and `copies` are as for `Restorer`."""
+    """Runs `network` on its own device. `exact` and `copies` are as for `Restorer`.
 
-    def __init__(self, network: nn.Module, strength: float = 1, exact: bool = False, copies: int = 1) -> None:
-        self.network, self.strength, self.exact = (network := _in_float32(fast.plain(network))), strength, exact
-        self._restore, self.copies = Restorer(network, exact, copies), copies
-        self._estimator: Any = network
+    `for_files` is for a job that may be a single photo: Numba is then started only once there has been enough work.
+    """
+
+    def __init__(
+        self, network: nn.Module, strength: float = 1, exact: bool = False, copies: int = 1, for_files: bool = False
+    ) -> None:
+        self.network: Any = _in_float32(fast.plain(network))
+        self.strength, self.exact, self.copies = strength, exact, copies
+        self._restore = Restorer(self.network, exact, copies)
         self.device = self._restore.device
+        self._plain_pixels_left = _PIXELS_WORTH_NUMBA if for_files else 0
 
     @property
     def estimates_haze(self) -> bool:
@@ -63,22 +87,22 @@ class Dehazer:
         if self.blends:
             return torch.lerp(images, self._restore(images), self.strength).clamp_(0, 1)
         if isinstance(self.network, OnnxNetwork):
-            return _finite(
-                self_ensemble(partial(self.network.compute, strength=self.strength), self.copies)(images)
-            ).clamp_(0, 1)
+            restore = self_ensemble(partial(self.network.compute, strength=self.strength), self.copies)
+            return _finite(restore(images)).clamp_(0, 1)
         arrays = images.permute(0, 2, 3, 1).cpu().numpy()
         results = torch.from_numpy(np.stack([self.array(image) for image in arrays]))
         return results.permute(0, 3, 1, 2).contiguous().to(images.device)
 
     def _shrunken(self, image: np.ndarray) -> Tensor:
-        return photo.shrunken(image, self._estimator.side).to(self.device)
+        return bands.shrunken(image, self.network.side).to(self.device)
 
     def _estimate(self, small: Tensor) -> Tensor:
-        with torch.no_grad(), evaluating(self._estimator), fast.full_float32() if small.is_cuda else nullcontext():
-            return _finite(self_ensemble(self._estimator.estimate, self.copies)(small))
+        with torch.no_grad(), evaluating(self.network), fast.full_float32() if small.is_cuda else nullcontext():
+            return _finite(self_ensemble(self.network.estimate, self.copies)(small))
 
     def _in_bands(self, image: np.ndarray, haze: Tensor) -> np.ndarray:
-        return bands.without_haze(self._estimator, image, haze, self.strength)
+        self._plain_pixels_left -= image.shape[0] * image.shape[1]
+        return bands.without_haze(self.network, image, haze, self.strength, may_compile=self._plain_pixels_left < 0)
 
 
 def _is_only_its_halves(network: nn.Module) -> bool:
@@ -113,3 +137,20 @@ def _finite(output: Tensor) -> Tensor:
     if not output.isfinite().all():
         raise NonFiniteError
     return output
+
+
+def checked_array(image: np.ndarray) -> np.ndarray:
+    array = np.asarray(image)
+    if array.ndim != 3 or array.shape[2] != 3 or array.size == 0:
+        raise CasdyfError(f"Expected an H×W×3 RGB array, not one of shape {array.shape}.")
+    if array.dtype not in (np.uint8, np.uint16) and not (array.dtype.kind == "f" and _in_unit_range(array)):
+        raise CasdyfError(f"Expected uint8, uint16 or floats in [0, 1], not {_span(array)}")
+    return array
+
+
+def _in_unit_range(image: np.ndarray | Tensor) -> bool:
+    return bool(image.min() >= -_ROUNDING and image.max() <= 1 + _ROUNDING)
+
+
+def _span(image: np.ndarray | Tensor) -> str:
+    return f"{image.dtype} from {image.min():.4g} to {image.max():.4g}. Rescale it, or clip a filter's overshoot."

@@ -7,8 +7,7 @@ from torch import nn
 
 from ..archs import declared
 from ..utils.errors import CasdyfError
-from .arrays import checked_array
-from .dehazer import Dehazer
+from .dehazer import Dehazer, checked_array
 from .steadying import Steadier
 
 

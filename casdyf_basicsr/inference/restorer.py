@@ -1,5 +1,6 @@
 """Whole-image inference with any network: padding, precision and acceleration."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 
 import torch
@@ -11,9 +12,9 @@ from ..images import overshoot, range_fault
 from ..utils.allocator import reuse_freed_memory
 from ..utils.errors import CasdyfError
 from ..utils.modes import evaluating
-from .ensemble import checked_copies, self_ensemble
 
 _MOST_OVERSHOOT = 10.0  # an untrained network may stray by a few units, and still gets its score
+_FLIPS: tuple[list[int], ...] = ([], [3], [2], [2, 3])
 
 
 class NonFiniteError(CasdyfError):
@@ -26,12 +27,13 @@ class NonFiniteError(CasdyfError):
 class Restorer:
     """Runs `network`, accelerated, on its own device. `exact` is for scores: float32 throughout, even on a GPU.
 
-    `copies` is the size of a self-ensemble.
+    `copies` is the size of a self-ensemble (Timofte et al., 2016).
     """
 
     def __init__(self, network: nn.Module, exact: bool = False, copies: int = 1) -> None:
-        self.copies = checked_copies(copies)
-        self.network, self.exact = adapt(fast.plain(network)), exact
+        if copies not in (1, 2, 4, 8):
+            raise CasdyfError(f"A self-ensemble has 1, 2, 4 or 8 copies, not {copies}.")
+        self.network, self.exact, self.copies = adapt(fast.plain(network)), exact, copies
         self.device = next(network.parameters(), torch.empty(0)).device
         contract = self.network.contract
         self._half = self.device.type == "cuda" and not exact and contract.half
@@ -68,3 +70,16 @@ class Restorer:
         except torch.OutOfMemoryError:
             size = f"{hazy.shape[3]}×{hazy.shape[2]}"
             raise CasdyfError(f"An image of {size} does not fit this GPU with this network; try the CPU.") from None
+
+
+def self_ensemble(restore: Callable[[Tensor], Tensor], copies: int) -> Callable[[Tensor], Tensor]:
+    """Average `restore` over N×C×H×W images and their mirror images (2), upside down too (4), and transposed (8)."""
+
+    def of_copy(images: Tensor, number: int) -> Tensor:
+        flips, axis = _FLIPS[number % 4], 2 + number // 4
+        return restore(images.flip(flips).transpose(2, axis).contiguous()).transpose(2, axis).flip(flips)
+
+    def averaged(images: Tensor) -> Tensor:
+        return sum((of_copy(images, number) for number in range(1, copies)), restore(images)) / copies
+
+    return restore if copies == 1 else averaged

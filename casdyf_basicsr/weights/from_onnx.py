@@ -83,6 +83,7 @@ def _open(path: Path) -> tuple[Any, str]:
         raise CasdyfError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), _ONLY_FATAL
+    options.enable_mem_reuse = False  # it holds buffers for later: gigabytes of them, in a model of a fixed size
     try:
         model = onnx.load(path).SerializeToString()
         return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"]), sha256(model).hexdigest()

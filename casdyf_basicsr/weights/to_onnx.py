@@ -106,18 +106,48 @@ def _traced(network: nn.Module, fixed: Shape, strength: bool) -> Any:
 def _tidy(model: Any, fixed: Shape) -> None:
     from onnxscript import ir, optimizer
 
-    from .for_opencv import suit_opencv
-
     # This turns the arithmetic on fixed shapes into constants, and sequences, which OpenCV lacks, into plain tensors.
     optimizer.fold_constants(model, onnx_shape_inference=None not in fixed)
     optimizer.remove_unused_nodes(model)
-    suit_opencv(model)
+    _suit_opencv(model)
+    _suit_onnxruntime(model.graph)
     ir.passes.common.DeduplicateInitializersPass()(model)
     values = [*model.graph.initializers.values(), *(x for node in model.graph.all_nodes() for x in node.outputs)]
     for part in (model.graph, *model.graph.all_nodes(), *values):
         part.metadata_props.clear()  # the tracer's notes: bulky, and with the user's paths
     for value in (model.graph.inputs[0], *model.graph.outputs):
         value.shape = ir.Shape(_filled(fixed, _AXES))
+
+
+def _suit_opencv(model: Any) -> None:
+    """Work around what OpenCV 5's `cv2.dnn` gets wrong, without changing the model's function."""
+    from onnxscript import ir
+
+    # It takes a Constant node's integers for 32-bit ones, and then can't join them to a shape.
+    ir.passes.common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    for node in model.graph:
+        # It fuses an Add into the convolution before it, even if the Add broadcasts.
+        after_conv = any(earlier.op_type == "Conv" for earlier in node.predecessors())
+        if node.op_type == "Add" and after_conv and len({str(x and x.shape) for x in node.inputs}) > 1:
+            model.graph.insert_before(node, negated := ir.node("Neg", node.inputs[1:]))
+            node.replace_input_with(1, negated.outputs[0])
+            node.op_type = "Sub"
+
+
+def _suit_onnxruntime(graph: Any) -> None:
+    """Keep onnxruntime from holding many feature maps at once, which takes CasDyF-Net ten times the memory."""
+    from onnxscript import ir
+
+    depths: dict[Any, int] = {}
+    for node in graph:
+        depths[node] = 1 + max((depths[earlier] for earlier in node.predecessors()), default=0)
+        # It holds a buffer until the last tensor that it can tell has the same shape, so free axes lose their names.
+        for value in (value for value in node.outputs if value.shape is not None):
+            value.shape = ir.Shape([length if isinstance(length, int) else None for length in value.shape])
+    # Of a node's inputs it computes the latest in the file first. If that is the deepest, a sum's terms never pile up.
+    graph.remove(depths)
+    graph.extend(sorted(depths, key=depths.__getitem__))
+    graph.sort()  # a subgraph may use values that are no inputs of its node
 
 
 def _halve_weights(graph: Any) -> None:

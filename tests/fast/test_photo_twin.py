@@ -20,6 +20,11 @@ from casdyf_basicsr.fast.fingerprints import function_fingerprint
 from casdyf_basicsr.images import read_photo, to_array, to_tensor
 from casdyf_basicsr.inference import bands
 
+_COMPILING_AT_ONCE = """
+from casdyf_basicsr import cli, inference
+inference.dehazer._PIXELS_WORTH_NUMBA = 0
+cli.main()
+"""
 SIDES = st.integers(1, 600)
 TYPES = st.sampled_from([np.uint8, np.uint16, np.float32, np.float64])
 
@@ -73,13 +78,13 @@ def test_shrinking_averages_by_area(height, width, dtype):
     image = noise(height, width, dtype)
     floats, size = to_array(to_tensor(image), np.float32), (min(width, 96), min(height, 96))
     expected = to_tensor(cv2.resize(floats, size, interpolation=cv2.INTER_AREA))
-    torch.testing.assert_close(photo.shrunken(image, 96)[0], expected, rtol=0, atol=1e-3)
+    torch.testing.assert_close(bands.shrunken(image, 96)[0], expected, rtol=0, atol=1e-3)
 
 
 def test_photo_runs_without_a_working_numba():
-    Path("numba.py").write_text("raise ImportError('Numba needs an older NumPy')")  # -m looks in this folder first
+    Path("numba.py").write_text("raise ImportError('Numba needs an older NumPy')")  # -c looks in this folder first
     hazy = hazed(scene(0, 300, 280))
-    printed = shell(sys.executable, "-m", "casdyf_basicsr", "dehaze", save("a.png", hazy), "-o", "b.png")
+    printed = shell(sys.executable, "-c", _COMPILING_AT_ONCE, "dehaze", save("a.png", hazy), "-o", "b.png")
     assert "Numba needs an older NumPy" in printed
     np.testing.assert_allclose(read_photo(Path("b.png")).rgb, dehaze(load_network("photo"), hazy), atol=1)
 

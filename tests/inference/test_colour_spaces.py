@@ -14,7 +14,7 @@ from support import save
 from videos import HAZY, run
 
 from casdyf_basicsr import dehaze, load_network
-from casdyf_basicsr.images import Photo, read_photo
+from casdyf_basicsr.images import Photo, colour, read_photo
 
 SRGB = imagecodecs.cms_profile("srgb")
 D65, BT709, P3 = (0.3127, 0.329), (0.64, 0.33, 0.3, 0.6, 0.15, 0.06), (0.68, 0.32, 0.265, 0.69, 0.15, 0.06)
@@ -31,6 +31,12 @@ PROFILES = {
     "Adobe": imagecodecs.cms_profile("adobergb"),
     "P3": profile_of(D65, P3, 2.2),
 }
+DISPLAY_P3 = imagecodecs.cms_profile(
+    "rgb",
+    whitepoint=[*D65, 1],
+    primaries=[0.68, 0.32, 1, 0.265, 0.69, 1, 0.15, 0.06, 1],
+    transferfunction=np.uint16(colour.srgb_light(np.linspace(0, 1, 1024)) * 65535 + 0.5),
+)
 
 
 def converted(pixels, source, target, dtype):
@@ -117,3 +123,15 @@ def test_fewer_bits_in_sixteen_keep_their_scale(bits, expected):
     result = result_of("a.tif").rgb
     assert result.max() <= white
     assert cv2.PSNR(np.uint8((result * (255 / white)).round()), expected) > 48
+
+
+@pytest.mark.parametrize("vivid_rows", [0, 10, 90])
+def test_display_p3_converts_twice_only_where_srgb_clips(vivid_rows):
+    space, stored = colour.of_profile(DISPLAY_P3, grey=False), converted(HAZY, SRGB, DISPLAY_P3, np.uint8)
+    stored[:vivid_rows] = 20, 200, 40
+    before = space.to_srgb(stored)
+    after = cv2.subtract(before, np.full_like(before, 30))
+    result, exact = (each.restored(stored, before, after) for each in (space, space._replace(only_clips=False)))
+    assert space.only_clips
+    np.testing.assert_allclose(result, exact, atol=1)
+    np.testing.assert_array_equal(result[:vivid_rows], exact[:vivid_rows])

@@ -15,6 +15,7 @@ from support import casdyf, cut_off, hazed, save, scene, tiny_checkpoint
 
 from casdyf_basicsr import dehaze, load_network
 from casdyf_basicsr.archs.dark_channel import dark_channel_prior
+from casdyf_basicsr.fast import photo
 from casdyf_basicsr.images import read_photo
 from casdyf_basicsr.inference import Dehazer
 from casdyf_basicsr.utils.errors import CasdyfError
@@ -286,3 +287,14 @@ def test_the_output_may_be_one_files_name(run, twin):
     Path("old.jpg").mkdir()
     assert run("a.png", "-o", "old.jpg").exit_code == 0
     assert Path("old.jpg/a.png").is_file()
+
+
+def test_the_command_compiles_only_once_there_has_been_enough_work(monkeypatch):
+    hazy, asked = hazed(scene(0, 300, 280)), []
+    monkeypatch.setattr("casdyf_basicsr.inference.dehazer._PIXELS_WORTH_NUMBA", 2 * 300 * 280)
+    monkeypatch.setattr(photo, "has_twin", lambda network, real=photo.has_twin: asked.append(network) or real(network))
+    assert (
+        casdyf("dehaze", *(save(f"{name}.png", hazy) for name in "abc"), "-o", "out", "--device", "cpu").exit_code == 0
+    )
+    assert len(asked) == 1
+    np.testing.assert_allclose(pixels_of("out/a.png"), pixels_of("out/c.png"), atol=1)

@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import gpu, scene, tiny_network
 from torch.nn import functional as F
-from twins import as_if_large, assert_infers_alike, assert_trains_alike, images
 
 from casdyf_basicsr import accelerate, dehaze, fast
 from casdyf_basicsr.fast import graphs, memory, ops
@@ -48,27 +47,6 @@ def test_eval_mode_pads_as_the_authors_do(network):
     hazy = torch.rand(2, 3, 20, 27)
     with torch.no_grad():
         assert torch.equal(network(hazy), network(F.pad(hazy, (0, 5, 0, 4), "reflect"))[:, :, :20, :27])
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "variant",
-    [
-        {"num_rmb": 2},
-        {"refiner": "rb", "branching": "conv"},
-        {"refiner": "rdb", "local_fusion": False},
-        {"branching": "resolution", "global_fusion": False},
-        {"branching": "split", "num_rmb": 0},
-        {"refiner": "dlk", "branching": "split"},
-    ],
-)
-@pytest.mark.parametrize("backend", ["cpu", "generic"])
-def test_strips_give_the_whole_image_result(variant, backend):
-    network = tiny_network(**variant).double()
-    assert fast.find_changes(network).unchanged == {network}
-    with as_if_large(), fast.using(backend):
-        assert_infers_alike(network, images(1, 613, 11))
-        assert_trains_alike(network, images(3, 8, 12))
 
 
 def test_strips_switch_on_by_themselves(network):

@@ -133,6 +133,14 @@ def test_casdyf_nets_filter_exports_for_any_batch_and_size(assert_runs):
     network.forward = lambda hazy: torch.cat(split(hazy), 1)
     write_onnx(network, Path("a.onnx"))
     assert_runs("a.onnx", adapt(network), [(1, 3, 5, 3), (2, 3, 45, 131)])
+    # onnxruntime holds on to the buffers of shapes that it can match, and computes nodes in the order that it saves.
+    shapes = shapes_in(onnx.load("a.onnx").graph.value_info)
+    assert not any(isinstance(length, str) for shape in shapes for length in shape)
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = "as_run.onnx"
+    onnxruntime.InferenceSession("a.onnx", options)
+    order = "".join(node.op_type for node in onnx.load("as_run.onnx").graph.node if node.op_type in ("Mul", "Add"))
+    assert order.count("Mul") >= 9 and "MulMulMul" not in order  # each term is added at once
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from support import RUN, TRAIN_ITS, casdyf, evaluate, load, read_csv, tiny_check
 from tiny_runs import CHEAP, resume, start
 
 from casdyf_basicsr import dehaze, load_network
-from casdyf_basicsr.inference.ensemble import self_ensemble
+from casdyf_basicsr.inference.restorer import self_ensemble
 from casdyf_basicsr.models import DehazeModel
 from casdyf_basicsr.runs.progress import read_progress
 from casdyf_basicsr.utils.errors import CasdyfError

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from av.container import InputContainer, OutputContainer
 
-from ...images import colour, prepared
+from ...images import colour
 from ...utils.errors import CasdyfError
 from ...utils.files import replacing
 from ..dehazer import Dehazer
@@ -76,7 +76,7 @@ def _transcode(
                     track.write(item)
                 continue
             frame, seconds = encoder.prepare(item)
-            srgb, restore = prepared(frame.to_ndarray(), space, video.wraps)
+            srgb, restore = colour.prepared(frame.to_ndarray(), space, video.wraps)
             begun.append((frame, pool.submit(_finished, frames.begin(srgb, seconds), restore)))
             if len(begun) > _FRAMES_AT_ONCE:
                 frame, work = begun.popleft()
