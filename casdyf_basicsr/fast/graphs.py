@@ -20,13 +20,13 @@ class Replayed:
 
     def __init__(self, work: Callable[..., None]) -> None:
         self._work = work
-        self._warm = False
+        self._warmed_with_kernels: bool | None = None
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, *arguments: object) -> None:
-        if not self._warm or kernels_failed():  # no graph without the kernels has run on a GPU
+        if self._warmed_with_kernels != (kernels := not kernels_failed()):
+            self._warmed_with_kernels, self._graph = kernels, None
             self._work(*arguments)
-            self._warm = True
             return
         if self._graph is None:
             graph = torch.cuda.CUDAGraph()

@@ -17,7 +17,7 @@ from ..utils.checked import check_arguments, unknown
 from ..utils.errors import CasdyfError, one_line
 
 logger = logging.getLogger("basicsr")
-_LIBRARY = {"SOAP": "pytorch_optimizer.SOAP", "Muon": "pytorch_optimizer.Muon"}
+_LIBRARY = {"SOAP": "casdyf_basicsr.models.soap.SOAP", "Muon": "pytorch_optimizer.Muon"}
 
 
 def matching(network: nn.Module, patterns: Sequence[str], at: str) -> list[list[nn.Parameter]]:

@@ -24,7 +24,7 @@ def convert_sync_batch_norm(network: nn.Module) -> None:
 
 
 def has_sync_batch_norm(network: nn.Module) -> bool:
-    """Return whether a training pass talks to the other ranks, which a CUDA graph must not hold."""
+    """Return whether a training pass talks to the other ranks."""
     return any(isinstance(module, SyncNorm | nn.SyncBatchNorm) for module in network.modules())
 
 

@@ -47,11 +47,11 @@ class TrainStep:
         self.update = GuardedUpdate(networks, ema, own, settings, self.precision == "fp16")
 
         known_to_replay = network.contract.graphs and not fast.find_changes(networks["g"]).changes
-        on_kernels = self.precision != "bf16" and not settings.compile and fast.fast_gpu_path(self.device)
-        suits = known_to_replay and known_losses and on_kernels
-        wanted = suits if settings.cuda_graph == "auto" else bool(settings.cuda_graph)
+        # NCCL in a graph has been tried with one rank only, so synchronised BatchNorm gets none unless asked.
+        suits = known_to_replay and known_losses and not settings.compile and not has_sync_batch_norm(network)
+        wanted = suits and fast.fast_gpu_path(self.device) if settings.cuda_graph == "auto" else settings.cuda_graph
         # A graph would replay one network's turn on every step.
-        self.graphed = on_gpu and wanted and len(settings.optimizers) == 1 and not has_sync_batch_norm(network)
+        self.graphed = on_gpu and bool(wanted) and len(settings.optimizers) == 1
 
         self._blocks = set(fast.blocks_of(networks["g"]) if settings.recompute else ())
         if settings.recompute and not self._blocks:

@@ -1,13 +1,14 @@
-"""Shared BatchNorm, against PyTorch's own. tests/host/test_several_ranks.py runs it under torchrun."""
+"""Synchronised BatchNorm, against PyTorch's own. tests/host/test_several_ranks.py runs it under torchrun."""
 
 import copy
 import time
 
 import pytest
 import torch
-from support import gpu
+from support import gpu, step_for
 from torch import distributed, nn
 
+from casdyf_basicsr.archs import CasDyFNet
 from casdyf_basicsr.models.sync_batch_norm import convert_sync_batch_norm, has_sync_batch_norm
 from casdyf_basicsr.runs.settings import wants_sync_batch_norm
 from casdyf_basicsr.utils import ranks
@@ -62,6 +63,20 @@ def test_16_bits_lose_only_their_own_rounding_and_stay_channels_last(dtype, devi
     assert all(y.dtype == dtype and y.is_contiguous(memory_format=torch.channels_last) for y in results[:2])
     for result, exact in zip(results, output_and_gradients(plain.double(), x.double(), grad.double()), strict=True):
         assert (result - exact).norm() / exact.norm() < max(torch.finfo(dtype).eps, 2e-3)
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=gpu)], indirect=True)
+def test_a_cuda_graph_holds_the_exchanges(device):
+    network, batches, ends = CasDyFNet(width=8, num_rmb=1).to(device), torch.rand(4, 2, 2, 3, 32, 32), []
+    for graphed in (False, True):
+        step = step_for(shared_copy(network), rate=0, cuda_graph=graphed, precision="fp32")
+        assert step.graphed == graphed
+        for hazy, clear in batches:
+            step.feed({"train": {"lq": hazy, "gt": clear}})
+            step.run()
+        ends.append(step.update.bucket.clone())
+    step.plan()  # NCCL waits for its graphs to go before it shuts down
+    assert (ends[0] - ends[1]).norm() < 1e-3 * ends[0].norm()
 
 
 def test_frozen_layers_stay_frozen_and_silent(monkeypatch):

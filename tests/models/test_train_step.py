@@ -131,6 +131,21 @@ def test_casdyf_net_in_a_graph_follows_the_rate_and_updates_its_statistics():
         assert not any(torch.equal(a, b) for a, b in zip(network.buffers(), buffers, strict=True))
 
 
+@gpu
+@pytest.mark.parametrize(("backend", "precision"), [("generic", "fp16"), (None, "bf16"), (None, "fp16")])
+def test_a_graph_gives_the_same_gradient_with_or_without_the_kernels(backend, precision):
+    network, batches, ends = CasDyFNet(width=8, num_rmb=1).cuda(), torch.rand(4, 2, 2, 3, 32, 32), []
+    for graphed in (False, "auto"):
+        step = step_for(copy.deepcopy(network), rate=0, cuda_graph=graphed, precision=precision)
+        step.update.loss_scale.fill_(1)
+        assert step.graphed == bool(graphed)
+        with fast.using(backend):
+            for batch in batches:
+                take(step, *batch)
+        ends.append(step.update.gradient)
+    assert (ends[0] - ends[1]).norm() < 0.02 * ends[0].norm()
+
+
 def residual_blocks_with_dropout():
     blocks = [nn.Sequential(nn.Conv2d(3, 3, 3, padding=1), nn.BatchNorm2d(3), nn.Dropout(0.3)) for _ in range(6)]
     return nn.Sequential(*blocks)

@@ -36,8 +36,8 @@ class KernelError(Exception):
 
 
 def fast_gpu_path(device: torch.device) -> bool:
-    """Return whether to use the Triton kernels and CUDA graphs. Setting the variable to 0 turns both off."""
-    return _has_kernels(device) and not kernels_failed()
+    """Return whether to use CUDA graphs, and the Triton kernels if they run. Set the variable to 0 for neither."""
+    return device.type == "cuda" and torch.version.hip is None and os.environ.get(FAST_GPU_VARIABLE) != "0"
 
 
 def kernels_failed() -> bool:
@@ -114,12 +114,12 @@ def _without_tuning() -> Iterator[None]:
 
 
 def _has_kernels(device: torch.device) -> bool:
-    return device.type == "cuda" and os.environ.get(FAST_GPU_VARIABLE) != "0" and _runs_triton(device)
+    return fast_gpu_path(device) and _runs_triton(device)
 
 
 @cache
 def _runs_triton(device: torch.device) -> bool:
-    if torch.version.hip is not None or torch.cuda.get_device_capability(device) < (8, 0) or not find_spec("triton"):
+    if torch.cuda.get_device_capability(device) < (8, 0) or not find_spec("triton"):
         return False
     with suppress(KernelError), _failing_softly():
         from triton.runtime import driver
