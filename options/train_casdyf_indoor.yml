@@ -20,6 +20,8 @@ network_g:
 
 train:
   total_iter: 3800
+  optim_g:
+    precondition_frequency: 10
 
 logger:
   save_checkpoint_freq: 200

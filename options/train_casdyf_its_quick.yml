@@ -10,7 +10,7 @@ datasets:
     iters: [1500, 12000, 4500, 2000]
     image_scales: [0.25, 0.25, 0.5, 1]
     gt_sizes: [96, [112, 152], [228, 308], [460, 620]]
-    mini_batch_sizes: [32, 32, 8, 2]  # on a GPU, SOAP's step would take longer than a smaller batch's gradient
+    mini_batch_sizes: [16, 16, 4, 1]
     frozen_batch_norm: [false, true, true, true]
   val_2:
     name: SOTS-indoor  # one of test_sets, rebuilt from NYU-Depth-v2
@@ -33,6 +33,7 @@ train:
     betas: [0.9, 0.99]
     eps: !!float 1e-12
     max_precondition_dim: 512
+    precondition_frequency: 30  # on a GPU, renewing the bases takes as long as several steps
   scheduler:
     type: ConstantThenLinearLR
     decay_share: 0.5

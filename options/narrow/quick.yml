@@ -13,5 +13,5 @@ datasets:
   val: {image_scale: 0.25}
   val_2: ~
 network_g: {width: 8, num_rmb: 1}
-train: {total_iter: 200, ema_decay: 0.9}
+train: {total_iter: 200, ema_decay: 0.9, optim_g: {precondition_frequency: 10}}
 val: {val_freq: 50, save_img: false}

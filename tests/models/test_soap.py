@@ -21,9 +21,12 @@ def test_takes_the_librarys_steps(device, weight_decay):
         parameters = [torch.randn(shape, device=device) for shape in SHAPES]
         start = [x.clone() for x in parameters]
         optimizer = kind(parameters, weight_decay=weight_decay, **settings)
-        for _ in range(12):
+        for parameter in parameters:
+            parameter.grad = torch.empty_like(parameter)
+        for step in range(12):
+            optimizer.param_groups[0]["lr"] = 0.01 / (1 + step % 2)
             for parameter in parameters:
-                parameter.grad = torch.randn_like(parameter)
+                parameter.grad.normal_()
             optimizer.step()
         ends.append([x - y for x, y in zip(parameters, start, strict=True)])
     assert all(x.abs().max() > 0.01 for x in ends[1])

@@ -23,7 +23,7 @@ def small_network():
 
 def make_step(network, device="cpu", **settings):
     ema = copy.deepcopy(network.to(device)).requires_grad_(False)
-    return step_for(network, ema, ema_decay=0.5, cuda_graph=True, **settings), ema
+    return step_for(network, ema, ema_decay=0.5, **{"cuda_graph": True} | settings), ema
 
 
 def set_rate(step, rate):
@@ -200,7 +200,12 @@ def test_a_compiled_network_takes_the_same_step_and_keeps_its_names(device, reco
     network, ends = nn.Sequential(small_network()), []
     for compiled in (False, True):
         step, _ = make_step(
-            own := copy.deepcopy(network), device, compile=compiled, recompute=recompute, precision="fp32"
+            own := copy.deepcopy(network),
+            device,
+            compile=compiled,
+            recompute=recompute,
+            precision="fp32",
+            cuda_graph=not recompute,
         )
         torch.manual_seed(1)
         # On the CPU, PyTorch's C++ build would add a minute and test nothing of ours.
