@@ -1,5 +1,6 @@
 """CUDA graphs: one launch in place of a few thousand."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -13,19 +14,20 @@ from .patches import torch_patches
 
 
 class Replayed:
-    """Calls `work` directly once, so that it can compile and allocate; records the second call; replays from then on.
+    """Calls `work` directly `warm_ups` times, so that it can compile and tune; records the next call; then replays.
 
     `work` must read and write only tensors that outlive it, and never wait for the GPU.
     """
 
-    def __init__(self, work: Callable[..., None]) -> None:
-        self._work = work
-        self._warmed_with_kernels: bool | None = None
+    def __init__(self, work: Callable[..., None], warm_ups: int = 1) -> None:
+        self._work, self._warm_ups = work, warm_ups
+        self._calls: Counter[bool] = Counter()  # with the kernels, and after one failed
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, *arguments: object) -> None:
-        if self._warmed_with_kernels != (kernels := not kernels_failed()):
-            self._warmed_with_kernels, self._graph = kernels, None
+        self._calls[kernels_failed()] += 1
+        if self._calls[kernels_failed()] <= self._warm_ups:
+            self._graph = None
             self._work(*arguments)
             return
         if self._graph is None:

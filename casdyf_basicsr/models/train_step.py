@@ -109,7 +109,8 @@ class TrainStep:
     def plan(self) -> None:
         """Drop the recorded graphs, since shapes or modes have changed."""
         graphs_update = self.graphed and self.update.optimizers["g"].is_fused
-        self._run_gradient = fast.Replayed(self.find_gradient) if self.graphed else self.find_gradient
+        # The second step is the first to use SharedCast's weights, and cuDNN can't tune for those inside a graph.
+        self._run_gradient = fast.Replayed(self.find_gradient, warm_ups=2) if self.graphed else self.find_gradient
         self._run_update = fast.Replayed(self.update.apply) if graphs_update else self.update.apply
 
     def run(self, trained: Collection[str] = ("g",)) -> None:

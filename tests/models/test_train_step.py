@@ -133,9 +133,10 @@ def test_casdyf_net_in_a_graph_follows_the_rate_and_updates_its_statistics():
 
 @gpu
 @pytest.mark.parametrize(("backend", "precision"), [("generic", "fp16"), (None, "bf16"), (None, "fp16")])
-def test_a_graph_gives_the_same_gradient_with_or_without_the_kernels(backend, precision):
+def test_a_graph_gives_the_same_gradient_with_or_without_the_kernels(backend, precision, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", precision == "fp16")  # as BasicSR sets it
     network, batches, ends = CasDyFNet(width=8, num_rmb=1).cuda(), torch.rand(4, 2, 2, 3, 32, 32), []
-    for graphed in (False, "auto"):
+    for graphed in ("auto", False):
         step = step_for(copy.deepcopy(network), rate=0, cuda_graph=graphed, precision=precision)
         step.update.loss_scale.fill_(1)
         assert step.graphed == bool(graphed)
