@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ..utils.tables import Table, printable
 from .shared import Device, Imports, Out, Overwrite, import_modules, print_table
 
 app = typer.Typer()
@@ -26,6 +27,10 @@ def _per_set(value: str, description: str) -> Any:
     return typer.Option(metavar=f"[SET=]{value}", help=description)
 
 
+def _print(table: Table) -> None:
+    print_table([printable(x.title) for x in table.columns], [[printable(x.text) for x in row] for row in table.rows])
+
+
 @app.command()
 def compare(
     sources: Annotated[Texts, typer.Argument(metavar="NAME=SOURCE...", help=_SOURCES)] = None,
@@ -35,6 +40,11 @@ def compare(
     filename_tmpl: Annotated[Texts, _per_set("TEXT", "How hazy images are named, such as 'input_{}_*'.")] = None,
     filename_tmpl_gt: Annotated[Texts, _per_set("TEXT", "How clear images are named, such as 'target_{}'.")] = None,
     metrics: Annotated[Texts, _per_set("A,B,...", _METRICS)] = None,
+    labels: Annotated[Texts, _per_set("PATH", "For map50: a folder of VOC or YOLO labels, or a COCO file.")] = None,
+    classes: Annotated[Texts, _per_set("A=B,...", "The detector's name for a label's class. 'A=' drops it.")] = None,
+    detector: Annotated[
+        Texts, _per_set("MODEL", "Of Hugging Face, or a folder. [default: facebook/detr-resnet-50]")
+    ] = None,
     average: Annotated[Texts, _per_set("mean|median", "How the images' scores become one. [default: mean]")] = None,
     frame: Annotated[Texts, _per_set("KIND", "Put a border round each input: letterbox, black or white.")] = None,
     network: Networks = None,
@@ -54,12 +64,12 @@ def compare(
     from ..utils.allocator import reuse_freed_memory
     from ..utils.checked import check
     from ..utils.devices import pick_device
-    from ..utils.tables import printable
     from ..workflows.compare import arguments, run, tables
     from ..workflows.compare.settings import CompareSettings
 
     by_set = {"clear": clear, "split": split, "paper": paper, "metrics": metrics, "average": average, "frame": frame}
     by_set |= {"filename_tmpl": filename_tmpl, "filename_tmpl_gt": filename_tmpl_gt}
+    by_set |= {"labels": labels, "classes": classes, "detector": detector}
     values = arguments.with_sets(read_options(opt) if opt else {}, hazy or [], by_set)
     values = arguments.with_sources(values, sources or [], network or [], self_ensemble or [])
     given: dict[str, Any] = {"show": show, "costs": costs, "out": out}
@@ -72,13 +82,14 @@ def compare(
         table = tables.score_table([benchmark], list(benchmark.entries)[1:], comparison.costs, differences=True)
         if benchmark.name:
             print(printable(benchmark.name))
-        print_table([x.title for x in table.columns], [[printable(cell.text) for cell in row] for row in table.rows])
-        print()
+        for shown in (table, *tables.part_tables(benchmark)):
+            _print(shown)
+            print()
     for line in (*comparison.notes, f"The figure's rows: {comparison.figure_arguments}"):
         print(printable(line))
-    entries = [entry for benchmark in comparison.benchmarks for entry in list(benchmark.entries.values())[1:]]
-    if reused := sum(entry.reused for entry in entries):
-        total = sum(len(entry.scores) * len(entry.seeds) for entry in entries)
+    entries = [(x, entry) for x in comparison.benchmarks for entry in list(x.entries.values())[1:]]
+    if reused := sum(entry.reused for _, entry in entries):
+        total = sum(len(benchmark.images) * len(entry.seeds) for benchmark, entry in entries)
         print(f"{reused} of {total} results had been scored before, and were taken from {Path(settings.out, 'kept')}.")
     print(f"The report is {Path(settings.out, 'report.html')}, with the tables and the figure beside it.")
 
@@ -91,11 +102,9 @@ def curves(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw runs' scores against steps and time, and list the options in which they differ."""
-    from ..utils.tables import printable
     from ..workflows.curves import draw_runs
 
-    table = draw_runs(runs, score, out, overwrite)
-    print_table([printable(x.title) for x in table.columns], [[printable(x.text) for x in row] for row in table.rows])
+    _print(draw_runs(runs, score, out, overwrite))
     print(f"The figure is {out / 'curves.png'}, with the tables beside it.")
 
 

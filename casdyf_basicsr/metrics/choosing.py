@@ -4,21 +4,19 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ..images import to_array
 from ..utils.checked import check_arguments, unknown
 from ..utils.errors import CasdyfError
 from ..utils.registries import arguments_of, registered
-from . import METRICS, library
+from . import METRICS, detection, library
 from .real_haze import import_fade
-from .scoring import Better, Metric
+from .scoring import Better, Metric, Sample
 from .settings import DEFAULT_METRICS
 
 Sections = Mapping[str, Mapping[str, Any] | None]
@@ -38,13 +36,28 @@ _BETTER: dict[str, Better] = {f"calculate_{name}": "higher" for name in _HIGHER}
 _BETTER |= dict.fromkeys(("calculate_dehaze_ciede2000", "calculate_dehaze_crushed", _FADE, _NIQE), "lower")
 
 
-def metrics_for(sections: Sections, has_clear: bool, at: str = "val.metrics") -> dict[str, Metric]:
+def metrics_for(
+    sections: Sections, has_clear: bool, at: str = "val.metrics", set_name: str | None = None
+) -> dict[str, Metric]:
     """Build the metrics of `sections` that can score a set. If none can, use NIQE, unless it is set to `~`."""
-    asked = {name: open_metric(name, x, f"{at}.{name}") for name, x in sections.items() if x is not None}
-    usable = {name: metric for name, metric in asked.items() if has_clear or not metric.needs_clear}
-    if asked and not usable and "niqe" not in sections:
+    asked = {name: section for name, section in sections.items() if section is not None}
+    meant = [name for name, section in asked.items() if set_name is None or set_name in _sets(section, [set_name])]
+    opened = {name: open_metric(name, asked[name], f"{at}.{name}") for name in meant}
+    usable = {name: metric for name, metric in opened.items() if has_clear or not metric.needs_clear}
+    if opened and not usable and "niqe" not in sections:
         return {"niqe": open_metric("niqe", {}, at)}
     return usable
+
+
+def _sets(section: Mapping[str, Any], default: list[str]) -> list[str]:
+    sets = section.get("sets", default)
+    return list(map(str, sets if isinstance(sets, list) else [sets]))
+
+
+def is_detection(name: str, section: Mapping[str, Any] | None) -> bool:
+    """Whether this is our `map50`. A registered function of that name is the user's own."""
+    kind = None if section is None else section.get("type", name)
+    return kind == detection.TYPE and not {kind, f"calculate_{kind}"} & registered("METRIC").keys()
 
 
 def open_metric(name: str, section: Mapping[str, Any], at: str) -> Metric:
@@ -55,24 +68,26 @@ def open_metric(name: str, section: Mapping[str, Any], at: str) -> Metric:
     if kind not in functions and kind in _SHORT_NAMES:
         section = _SHORT_NAMES[kind] | {key: value for key, value in section.items() if key != "type"}
         kind = section["type"]
-    arguments = arguments_of(section)
-    if (against := arguments.pop("against", "clear")) not in ("clear", "input"):
+    arguments = {key: value for key, value in arguments_of(section).items() if key not in ("against", "sets")}
+    if (against := section.get("against", "clear")) not in ("clear", "input"):
         raise CasdyfError(f"{at}.against: expected clear or input, not {against!r}")
     if found := next((key for key in (kind, f"calculate_{kind}") if key in functions), None):
         metric = _from_registry(found, functions[found], arguments, at)
+    elif kind == detection.TYPE:
+        metric = detection.MeanAveragePrecision(arguments, at)
     elif library.has_metric(kind, at):
         metric = library.open_metric(kind, arguments, at)
     else:
         raise CasdyfError(
-            f"{at}: {unknown('type', kind, [*_SHORT_NAMES, *functions])} (your own metrics need custom_imports or "
-            f"--import; LPIPS, BRISQUE, MUSIQ and the like need {library.INSTALL})"
+            f"{at}: {unknown('type', kind, [*_SHORT_NAMES, detection.TYPE, *functions])} (your own metrics need "
+            f"custom_imports or --import; LPIPS, BRISQUE, MUSIQ and the like need {library.INSTALL})"
         )
-    better = section.get("better", metric.better)
-    if better not in ("higher", "lower", None):
-        raise CasdyfError(f"{at}.better: expected higher or lower, not {better!r}")
+    metric.name, metric.better = name, section.get("better", metric.better)
+    if metric.better not in ("higher", "lower", None):
+        raise CasdyfError(f"{at}.better: expected higher or lower, not {metric.better!r}")
     if against == "input":
-        metric = replace(metric, needs_clear=False, against_input=True)
-    return replace(metric, better=better)
+        metric.needs_clear, metric.against_input = False, True
+    return metric
 
 
 def _from_registry(kind: str, function: Callable[..., Any], arguments: dict[str, Any], at: str) -> Metric:
@@ -81,7 +96,7 @@ def _from_registry(kind: str, function: Callable[..., Any], arguments: dict[str,
     required = {name for name, parameter in parameters.items() if parameter.default is parameter.empty}
     if "crop_border" in required:
         arguments = {"crop_border": 0, **arguments}
-    check_arguments(function, arguments, at, supplied=("img", "img2"))
+    check_arguments(function, arguments, at, supplied=("img", "img2", "image_name"))
     takes_clear = "img2" in parameters or any(x.kind == x.VAR_KEYWORD for x in parameters.values())
 
     def converted(image: Tensor) -> Tensor | np.ndarray:
@@ -89,16 +104,21 @@ def _from_registry(kind: str, function: Callable[..., Any], arguments: dict[str,
             return image
         return image[None].clone() if kind.endswith("_pt") else to_array(image)[..., ::-1].copy()
 
-    def measure(result: Tensor, clear: Tensor | None, _: torch.device) -> float:
+    def measure(sample: Sample) -> Any:
         if kind == _NIQE:
-            return _niqe(function, converted(result), arguments)
-        images = {"img": result} | ({"img2": clear} if takes_clear and clear is not None else {})
-        return float(function(**{key: converted(image) for key, image in images.items()}, **arguments))
+            return _niqe(function, converted(sample.result), arguments)
+        inputs: dict[str, Any] = {"img": converted(sample.result)}
+        if takes_clear and sample.clear is not None:
+            inputs["img2"] = converted(sample.clear)
+        if "image_name" in parameters:
+            inputs["image_name"] = sample.name
+        return function(**inputs, **arguments)
 
-    worker = import_fade() if kind == _FADE else function  # a missing extra shows now, not at the first validation
     inner = getattr(function, "func", function)  # of a functools.partial
     better = getattr(function, "better", getattr(inner, "better", _BETTER.get(getattr(inner, "__name__", kind))))
-    return Metric(measure, "img2" in required, better, worker, arguments)
+    summarize = getattr(function, "summarize", getattr(inner, "summarize", None))
+    worker = import_fade() if kind == _FADE else function  # a missing extra shows now, not at the first validation
+    return Metric(measure, "img2" in required, better, worker, arguments, summarize)
 
 
 def _niqe(function: Callable[..., float], image: Any, arguments: dict[str, Any]) -> float:

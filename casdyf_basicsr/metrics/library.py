@@ -6,10 +6,9 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from ..utils.errors import CasdyfError, one_line
-from .scoring import Better, Metric
+from .scoring import Better, Metric, Sample
 
 INSTALL = 'pip install ".[iqa]"'
 _PREFIX = "pyiqa_"  # for a name that is also one of ours
@@ -34,10 +33,9 @@ def open_metric(kind: str, arguments: dict[str, Any], at: str) -> Metric:
         raise CasdyfError(f"{at}: pyiqa cannot load {kind}: {one_line(error)}") from error
     needs_clear = model.metric_mode == "FR"
 
-    def measure(result: Tensor, clear: Tensor | None, device: torch.device) -> float:
-        images = [result, clear] if needs_clear and clear is not None else [result]
-        device = device if device.type == "cuda" else torch.device("cpu")  # many use float64, which MPS lacks
-        return float(_model(*key, device)(*(image[None].clamp(0, 1) for image in images)))
+    def measure(sample: Sample) -> float:
+        images = [sample.result, sample.clear] if needs_clear and sample.clear is not None else [sample.result]
+        return float(_model(*key, sample.device)(*(image[None].clamp(0, 1) for image in images)))
 
     better: Better = "lower" if model.lower_better else "higher"
     return Metric(measure, needs_clear, better, type(model), {"type": kind, **arguments})

@@ -4,8 +4,9 @@ import logging
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from torch import Tensor
 from ..images import SUFFIXES, Photo, png_names, shrink, side_by_side, to_array, write_photo
 from ..inference.restorer import NonFiniteError, Restorer
 from ..metrics.choosing import metrics_for
-from ..metrics.scoring import Metric, Scores, score
+from ..metrics.scoring import Metric, Sample, Scores
 from ..metrics.settings import ValidationSettings
 from ..utils import ranks
 from ..utils.errors import CasdyfError
@@ -33,7 +34,9 @@ class _Scored:
     hazy_path: str
     clear_path: str | None
     has_clear: bool
-    scores: Scores
+    values: dict[str, np.ndarray] | None
+    """None if the network's result was not finite."""
+    warnings: Sequence[str] = ()
     preview: np.ndarray | None = None
 
 
@@ -47,15 +50,16 @@ class Validation:
     """After `run`: those that scored the set."""
     pictures: list[np.ndarray] = field(default_factory=list, init=False)
     """After `run`, in training: a few small RGB pictures, each of the hazy image, the result and the clear one."""
+    _scored: list[_Scored] = field(default_factory=list, init=False)
     _unnamed: dict[int, Path] = field(default_factory=dict, init=False)
 
     def run(self, dataset: Any, stop: StopRequest) -> list[tuple[str, Scores]]:
-        """Return each image's path and scores, on every rank. The list is incomplete only if a rank set `stop`."""
+        """Return each image's path and scores, on every rank. They are of no use if any rank set `stop`."""
         indices: Iterable[int] = range(ranks.rank(), len(dataset), ranks.world_size())
         if self.settings.pbar and ranks.rank() == 0:
             indices = track(indices, dataset.opt["name"])
-        metrics = {has_clear: metrics_for(self.settings.metrics, has_clear) for has_clear in (False, True)}
-        own = {}
+        name, own = dataset.opt["name"], {}
+        metrics = cache(partial(metrics_for, self.settings.metrics, set_name=name))
         try:
             for index in indices:
                 if stop.reason is not None:
@@ -68,14 +72,32 @@ class Validation:
             self._name_saved_results(scored)
         except CasdyfError as error:
             stop.reason = error
+        if stop.reason is not None:
+            return []
 
-        self.metrics = metrics[all(image.has_clear for image in scored.values())]
+        self._scored = list(scored.values())
+        self.metrics = metrics(all(image.has_clear for image in self._scored))
         self.pictures = [image.preview for image in scored.values() if image.preview is not None]
-        if left_out := [name for name in metrics[True] if name not in self.metrics]:
-            logger.info(f"{dataset.opt['name']} has no clear images, so it is not scored by {', '.join(left_out)}.")
-        return [(image.hazy_path, image.scores) for image in scored.values()]
+        if left_out := [key for key, x in self.settings.metrics.items() if x is not None and key not in self.metrics]:
+            logger.info(f"{name} is not scored by {', '.join(left_out)}: it has no clear images, or is not in `sets`.")
+        for warning in (warning for image in self._scored for warning in image.warnings):
+            logger.warning(warning)
+        return [(image.hazy_path, self._image_scores(image)) for image in self._scored]
 
-    def _score(self, dataset: Any, index: int, metrics: dict[bool, dict[str, Metric]]) -> _Scored:
+    def set_scores(self) -> dict[str, float]:
+        """After `run`: the scores of the whole set, and their parts. They are NaN if any result was not finite."""
+        values = [image.values for image in self._scored if image.values is not None]
+        if len(values) < len(self._scored):
+            return dict.fromkeys(self.metrics, math.nan)
+        scores = (metric.set_scores([its[name] for its in values]) for name, metric in self.metrics.items())
+        return {name: score for its in scores for name, score in its.items()}
+
+    def _image_scores(self, image: _Scored) -> Scores:
+        if image.values is None:
+            return dict.fromkeys(self.metrics, math.nan)
+        return {name: metric.image_score(image.values[name]) for name, metric in self.metrics.items()}
+
+    def _score(self, dataset: Any, index: int, metrics: Callable[[bool], dict[str, Metric]]) -> _Scored:
         item = dataset[index]
         path, has_clear = item.get("lq_path", str(index)), "gt" in item
         hazy = in_unit_range(item["lq"], dataset.opt)
@@ -84,7 +106,7 @@ class Validation:
             result = self.restorer(hazy[None])[0]
         except CasdyfError as error:
             if self.training and isinstance(error, NonFiniteError):  # BatchNorm's statistics may yet settle
-                return _Scored(path, item.get("gt_path"), has_clear, dict.fromkeys(metrics[has_clear], math.nan))
+                return _Scored(path, item.get("gt_path"), has_clear, None)
             raise CasdyfError(f"{path}: {error}") from error
         if self.picture_folder is not None and (not self.training or index < self.settings.max_saved_images):
             if "result_name" in item:
@@ -92,11 +114,14 @@ class Validation:
             else:
                 target = self._unnamed[index] = self.picture_folder / f".unnamed-{index}.png"
             write_photo(target, Photo(to_array(result)))
-        scores = score(result, hazy, clear, metrics[has_clear], path, self.restorer.device)
+        sample = Sample(result, hazy, clear, _name_in_set(path, dataset.opt), self.restorer.device)
+        warnings = [
+            x for metric in metrics(has_clear).values() for x in metric.check_image(sample.name, *hazy.shape[1:])
+        ]
+        values = {name: metric.value(sample) for name, metric in metrics(has_clear).items()}
         previewed = self.training and index % math.ceil(len(dataset) / _PREVIEWS) == 0
-        return _Scored(
-            path, item.get("gt_path"), has_clear, scores, _preview(hazy, result, clear) if previewed else None
-        )
+        preview = _preview(hazy, result, clear) if previewed else None
+        return _Scored(path, item.get("gt_path"), has_clear, values, warnings, preview)
 
     def _name_saved_results(self, scored: dict[int, _Scored]) -> None:
         """Rename the results of other people's data sets, whose paths are known only once all items are read."""
@@ -105,13 +130,18 @@ class Validation:
         names = dict(zip(scored, _result_names(list(scored.values())), strict=True)) if scored else {}
         for index, saved in self._unnamed.items():
             if index in names:
-                with replacing(self._target(names[index])) as partial:
-                    saved.replace(partial)
+                with replacing(self._target(names[index])) as target:
+                    saved.replace(target)
             saved.unlink(missing_ok=True)
 
     def _target(self, name: str) -> Path:
         suffix = f"_{self.settings.suffix}" if self.settings.suffix else ""
         return Path(self.picture_folder or "", f"{name.removesuffix('.png')}{suffix}.png")
+
+
+def _name_in_set(path: str, options: dict[str, Any]) -> str:
+    root = Path(options.get("dataroot_lq") or "").expanduser()
+    return (Path(path).relative_to(root) if Path(path).is_relative_to(root) else Path(path)).as_posix()
 
 
 def _result_names(images: Sequence[_Scored]) -> list[str]:

@@ -18,7 +18,7 @@ from casdyf_basicsr.images import to_tensor
 from casdyf_basicsr.inference import Restorer
 from casdyf_basicsr.metrics import calculate_dehaze_ciede2000
 from casdyf_basicsr.metrics.choosing import metrics_for
-from casdyf_basicsr.metrics.scoring import averages, score
+from casdyf_basicsr.metrics.scoring import Sample
 from casdyf_basicsr.metrics.settings import ValidationSettings
 from casdyf_basicsr.utils.errors import CasdyfError
 
@@ -33,7 +33,8 @@ def chosen(metrics, has_clear=True):
 
 def scores(metrics, result=HAZY, clear=CLEAR, hazy=HAZY):
     images = [None if image is None else to_tensor(image) for image in (result, hazy, clear)]
-    return score(*images, chosen(metrics, clear is not None), "a.png", torch.device("cpu"))
+    sample = Sample(*images, "a.png", torch.device("cpu"))
+    return {name: x.image_score(x.value(sample)) for name, x in chosen(metrics, clear is not None).items()}
 
 
 @pytest.fixture
@@ -97,10 +98,10 @@ def test_a_failing_metric_is_named_with_its_image(register):
 def test_a_black_frame_has_no_niqe_and_is_left_out_of_the_average(log):
     black, photo = (scores(["niqe", "psnr"], result) for result in (np.zeros_like(HAZY), PHOTO))
     assert black["niqe"] is None
-    assert averages([black, photo]) == {"niqe": photo["niqe"], "psnr": (black["psnr"] + photo["psnr"]) / 2}
+    niqe = chosen(["niqe"])["niqe"]
+    assert niqe.set_scores([np.array(math.nan), np.array(photo["niqe"])]) == {"niqe": photo["niqe"]}
     assert "niqe is averaged over 1 of 2 images" in log.text
-    assert math.isnan(averages([black])["niqe"])
-    assert math.isnan(averages([photo, dict.fromkeys(photo, math.nan)])["niqe"])  # a diverged network is no black frame
+    assert math.isnan(niqe.set_scores([np.array(math.nan)])["niqe"])
 
 
 def test_crushed_counts_the_pixels_that_were_visible_in_the_input_and_are_black_now():

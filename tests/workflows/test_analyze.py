@@ -10,7 +10,6 @@ from casdyf_basicsr import Contract
 from casdyf_basicsr.archs import CasDyFNet, adapt
 from casdyf_basicsr.images import read_photo, to_tensor
 from casdyf_basicsr.workflows.analyze import parts, pictures, run
-from casdyf_basicsr.workflows.bench.baseline import Baseline
 from casdyf_basicsr.workflows.costs import count_macs
 
 
@@ -69,7 +68,6 @@ def test_any_network_is_analysed_by_its_contract():
 @pytest.mark.slow
 def test_macs_are_the_known_count_and_the_parts_add_up():
     network = CasDyFNet().eval()
-    assert count_macs(Baseline(network)).total() / 1e9 == pytest.approx(37.10, abs=0.005)
     *rows, total = parts.table(network)
     assert total[:2] == ["total", "6,228,179"]
     side_outputs = 3 * 9 * (128 * 64**2 + 64 * 128**2) / 1e9  # which only training computes

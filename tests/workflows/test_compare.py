@@ -23,7 +23,7 @@ from casdyf_basicsr.utils.errors import CasdyfError
 from casdyf_basicsr.weights import save_checkpoint
 from casdyf_basicsr.workflows import figures
 from casdyf_basicsr.workflows.compare import figure, measuring, run
-from casdyf_basicsr.workflows.compare.scores import paired_interval
+from casdyf_basicsr.workflows.compare.scores import RESAMPLES, resample_scenes
 
 SOTS = ["--hazy", "datasets/SOTS/indoor/hazy", "--clear", "datasets/SOTS/indoor/gt"]
 GREYS = ["--hazy", "hazy", "--clear", "clear"]
@@ -366,13 +366,25 @@ def test_copies_of_one_clear_image_are_one_scene():
 
 
 def test_the_interval_is_the_textbook_one_and_counts_scenes_not_images():
-    differences = np.random.default_rng(0).normal(1, 2, (100, 1))
-    others = np.random.default_rng(1).normal(30, 5, (100, 1))
-    low, high = paired_interval(others + differences, others, range(100))
+    def interval(values, scenes):
+        return np.percentile([values[images].mean() for images in resample_scenes(scenes, RESAMPLES)], [2.5, 97.5])
+
+    differences = np.random.default_rng(0).normal(1, 2, 100)
+    low, high = interval(differences, range(100))
     margin = 1.96 * differences.std() / 10
     assert (low, high) == pytest.approx((differences.mean() - margin, differences.mean() + margin), abs=0.02)
-    tenfold = (x.repeat(10, 0) for x in (others + differences, others, np.arange(100)))
-    assert paired_interval(*tenfold) == pytest.approx((low, high))
+    assert interval(differences.repeat(10), np.arange(100).repeat(10)) == pytest.approx((low, high))
+
+
+def test_every_two_methods_get_a_paired_interval_in_every_metric(monkeypatch):
+    monkeypatch.setitem(METRIC_REGISTRY._obj_map, "level", lambda img: img.mean())
+    for number, level in enumerate((20, 90, 160)):
+        greys([f"{number}.png"], hazy=level + 50, a=level, b=level + 2 + number)
+    compare("--hazy", "hazy", "a", "b", "--metrics", "crushed,level")
+    lines = [list(row.values())[2:] for row in read_csv("out/differences.csv") if row["score"] == "level"]
+    assert [line[:2] for line in lines] == [["a", "input"], ["b", "input"], ["b", "a"]]
+    expected = [[-50, -50, -50], [-47, -48, -46], [3, 2, 4]]
+    assert np.array([line[2:] for line in lines], float) == pytest.approx(np.array(expected))
 
 
 def test_the_dark_channel_prior_removes_haze():

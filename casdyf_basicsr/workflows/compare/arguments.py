@@ -53,14 +53,14 @@ def with_sets(values: Values, hazy: Sequence[str], others: Mapping[str, Sequence
         raise CasdyfError("sets: expected names, each with its hazy and clear")
     for key, arguments in others.items():
         given = [for_one_of(argument, sets) for argument in arguments or ()]
-        if key == "metrics":  # they add up, as if given with commas
+        if key in ("metrics", "classes"):  # they add up, as if given with commas
             given = [(name, ",".join(x for own, x in given if own == name)) for name in dict(given)]
-            if mistyped := [x.partition("=")[0] for _, x in given if "=" in x]:
+            if mistyped := [x.partition("=")[0] for _, x in given if "=" in x and key == "metrics"]:
                 raise CasdyfError(f"--metrics: {unknown('set', mistyped[0].rpartition(',')[2], sets)}")
         free = [value for name, value in given if name is None]
         if len(free) == len(given) == len(sets):
             given = list(zip(sets, free, strict=True))
-        elif len(free) > 1 or (free and sets and key == "clear"):
+        elif len(free) > 1 or (free and sets and key in ("clear", "labels")):
             option = f"--{key.replace('_', '-')}"
             raise CasdyfError(f"{option} {free[-1]}: say which set it is for, as in --hazy SET=... {option} SET=...")
         for name, value in sorted(given, key=lambda entry: entry[0] is not None):

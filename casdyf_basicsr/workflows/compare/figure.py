@@ -16,9 +16,10 @@ from matplotlib.patches import Rectangle
 from ...images import shrink, to_array
 from ...utils.errors import CasdyfError
 from .. import figures
-from .scores import Benchmark, deviations, thumbnail
+from .outcomes import CAPTION
+from .scores import Benchmark, deviations
 from .settings import INPUT
-from .tables import caption, in_decibels
+from .tables import caption
 
 DPI = 300
 _STORED_SIDE = 640
@@ -101,18 +102,14 @@ def most_different(benchmarks: Sequence[Benchmark]) -> list[Choice]:
 def make_row(choice: Choice) -> Row:
     """Crop and caption each method's picture of the chosen image. A name with several seeds shows its first."""
     benchmark, item = choice.benchmark, choice.benchmark.dataset[choice.index]
-    images, thumbnails, captions = {}, {}, {}
+    images, captions = {}, {}
     for name in benchmark.entries:
         outcome = benchmark.outcome(name, choice.index, item)
-        images[name], thumbnails[name] = outcome.picture, thumbnail(outcome.picture)
-        if outcome.psnr is not None:
-            captions[name] = in_decibels(outcome.psnr)
-        elif benchmark.is_own_reference(name, benchmark.leading):
-            captions[name] = ""
-        else:
-            captions[name] = caption(benchmark, outcome.scores[benchmark.leading])
+        images[name] = outcome.picture
+        psnr = outcome.values.get(CAPTION)
+        captions[name] = caption(benchmark, name, choice.index) if psnr is None else f"{psnr:.2f} dB"
     height, width = images[INPUT].shape[:2]
-    box = choice.box or _most_different_box(deviations(thumbnails), height, width)
+    box = choice.box or _most_different_box(deviations(images), height, width)
 
     def panel(image: np.ndarray, text: str) -> Panel:
         crop = image[box.top : box.top + box.height, box.left : box.left + box.width]

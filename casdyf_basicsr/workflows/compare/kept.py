@@ -1,34 +1,39 @@
 """What a comparison keeps as it goes, so that a later one need not repeat the work."""
 
-import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-import cv2
 import numpy as np
+import safetensors.numpy
 
 from ...utils.errors import CasdyfError
 from ...utils.files import PARTIAL_PREFIX, refuse_to_replace, write_atomically
-from .fingerprints import digest, of_own_files, of_software
+from ...utils.hashing import digest
+from .hashes import software_hash, user_code_hash
 
 FOLDER = "kept"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Record:
-    """One file: a line of JSON, then maybe a PNG."""
+    """Arrays by name, in one safetensors file."""
 
     path: Path
-    fingerprint: str
-    numbers: dict[str, float | None] = field(default_factory=dict)
-    picture: np.ndarray | None = None
-    """H×W×3 RGB, in 8 bits."""
+    arrays: dict[str, np.ndarray]
+
+    @classmethod
+    def read(cls, path: Path, key: str) -> "Record":
+        """Return the record at `path`, or an empty one if that has another key, or is missing or damaged."""
+        with suppress(OSError, safetensors.SafetensorError):
+            if key in (arrays := safetensors.numpy.load(path.read_bytes())):
+                return cls(path, arrays)
+        return cls(path, {key: np.zeros(1)})
 
     def save(self) -> None:
-        png = b"" if self.picture is None else cv2.imencode(".png", self.picture[..., ::-1])[1].tobytes()
-        write_atomically(self.path, f"{json.dumps([self.fingerprint, bool(png), self.numbers])}\n".encode() + png)
+        arrays = {name: np.asarray(array, order="C") for name, array in self.arrays.items()}
+        write_atomically(self.path, safetensors.numpy.save(arrays))
 
 
 class Kept:
@@ -37,25 +42,22 @@ class Kept:
     def __init__(self, out: Path, command: str, imports: Sequence[str] = ()) -> None:
         self._out, self._command = out, command.encode()
         self._unfinished = out / FOLDER / "unfinished"
-        self._software = of_software(), of_own_files(imports)
+        self._software = software_hash(), user_code_hash(imports)
 
-    def record(self, kind: str, subject: Sequence[object], fingerprint: Sequence[object]) -> Record:
-        """Return the record of `subject`, or an empty one if it has another fingerprint, or is missing or damaged.
+    def record(self, kind: str, subject: Sequence[object], conditions: Sequence[object]) -> Record:
+        """Return the record of `subject`, which is empty unless it was made under these conditions, by this software.
 
         A subject has one file, so the folder doesn't grow when weights or images change.
         """
-        empty = Record(self._out / FOLDER / kind / digest(*subject), digest(self._software, *fingerprint))
-        try:
-            line, _, png = empty.path.read_bytes().partition(b"\n")
-            stored, has_picture, numbers = json.loads(line)
-        except (OSError, ValueError):
-            return empty
-        if stored != empty.fingerprint:
-            return empty
-        picture = cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_COLOR) if png else None
-        if has_picture and picture is None:
-            return empty
-        return Record(empty.path, stored, numbers, None if picture is None else picture[..., ::-1])
+        return Record.read(self._out / FOLDER / kind / digest(*subject), digest(self._software, *conditions))
+
+    def cached(self, conditions: Sequence[object], compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """Keep a metric's slow step, such as a detector's, under nothing but what the metric says it depends on."""
+        key = digest(*conditions)
+        if "value" not in (record := Record.read(self._out / FOLDER / "steps" / key, key)).arrays:
+            record.arrays["value"] = compute()
+            record.save()
+        return record.arrays["value"]
 
     def refuse_to_replace(self, files: Sequence[str], overwrite: bool) -> None:
         """Protect the files of another comparison. Those that this one wrote before an interruption may go."""

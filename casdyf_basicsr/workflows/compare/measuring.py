@@ -1,10 +1,11 @@
 """What each method costs."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 import torch
 
@@ -54,23 +55,19 @@ def measure_costs(benchmarks: Sequence[Benchmark], imports: Sequence[str], kept:
     height, width = benchmarks[0].dataset[0]["lq"].shape[1:]
     costs = Costs((height, width), hardware(device))
     for name, method in track(costed_methods(benchmarks).items(), "Measuring costs"):
-        conditions = method.fingerprint(0), costs.size, costs.hardware, torch.get_num_threads()
-        record = kept.record("costs", (Path(method.source).absolute(), method.section, method.copies), conditions)
-        numbers = record.numbers
+        conditions = method.hash(0), costs.size, costs.hardware, torch.get_num_threads()
+        record, gmacs = kept.record("costs", method.subject, conditions), math.nan
         try:
-            if not numbers:
-                numbers["gmacs"] = (
-                    None if method.network is None else method.copies * count_macs(method.network).total() / 1e9
-                )
+            if "costs" not in record.arrays:
+                gmacs = math.nan if method.network is None else method.copies * count_macs(method.network).total() / 1e9
                 torch.cuda.empty_cache()
-                timing = in_own_process(
-                    _time, method.source, method.section, method.copies, costs.size, device, imports
-                )
-                numbers["latency_ms"], numbers["peak_mib"] = timing
+                arguments = method.source, method.section, method.copies, costs.size, device, imports
+                record.arrays["costs"] = np.array([gmacs, *in_own_process(_time, *arguments)], float)
                 record.save()
         except Exception as error:  # anyone's network may fail here, or its process be killed for memory
             costs.failures.append(f"The cost of {name} could not be measured in full: {one_line(error)}")
-        costs.by_name[name] = Cost(_parameters(method), **numbers)
+        numbers = (None if math.isnan(x) else float(x) for x in record.arrays.get("costs", [gmacs]))
+        costs.by_name[name] = Cost(_parameters(method), *numbers)
     return costs
 
 

@@ -15,8 +15,9 @@ from ...data.sources import open_source
 from ...images import SUFFIXES, to_tensor
 from ...inference import Restorer
 from ...utils.errors import CasdyfError
+from ...utils.hashing import digest
 from ..naming import BUILT_IN, archived, expand
-from .fingerprints import digest, of_network
+from .hashes import network_hash
 from .results import find_results
 from .settings import Source
 
@@ -26,7 +27,7 @@ class Method:
     source: str
     restore: Callable[[int, Tensor], Tensor]
     """From an image's index and its hazy version, 3×H×W, to the result."""
-    fingerprint: Callable[[int], str]
+    hash: Callable[[int], str]
     """From an image's index to a digest of all that its result depends on, other than the hazy image."""
     computed: bool = False
     """Its results are made here, so it has a cost."""
@@ -38,6 +39,11 @@ class Method:
     is_input: bool = False
     copies: int = 1
     """The size of its self-ensemble."""
+
+    @property
+    def subject(self) -> tuple[object, ...]:
+        """What its kept work is filed under."""
+        return Path(self.source).absolute(), self.section, self.copies
 
 
 def open_seeds(
@@ -78,7 +84,7 @@ def computed_by(source: str, section: Mapping[str, Any] | None, device: torch.de
     else:
         opened = weights.open_network(source.removeprefix(BUILT_IN), section)
         restorer = Restorer(opened.network.to(device).eval(), exact=True, copies=copies)
-        identity = of_network(opened.network, opened.section)
+        identity = network_hash(opened.network, opened.section)
     method = Method(source, lambda _, hazy: restorer(hazy[None])[0], lambda _: identity, computed=True, copies=copies)
     return replace(method, network=restorer.network, section=opened.section) if opened else method
 
@@ -95,8 +101,6 @@ def _results_in(source: str, folder: Path, template: str | None, set_name: str, 
             raise CasdyfError(f"{results.path(names[index])} is {sizes[0]}, but its hazy image is {sizes[1]}.")
         return result
 
-    def fingerprint(index: int) -> str:
-        return digest(results.content(names[index]))
-
     in_8_bits = any(results.rgb(name).dtype == np.uint8 for name in names)
-    return Method(source, read, fingerprint, files=list(map(results.path, names)), stored_in_8_bits=in_8_bits)
+    files = list(map(results.path, names))
+    return Method(source, read, lambda at: digest(results.content(names[at])), files=files, stored_in_8_bits=in_8_bits)

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from ...data import likeness
-from ...utils.errors import CasdyfError
+from ...metrics.scoring import Metric
+from ...utils.errors import CasdyfError, Faults
 from .methods import Method
 from .scores import Benchmark
 
 _SAMPLED_PAIRS = 20
+_MOST_NAMED = 20
 
 
 def refuse_swapped_folders(benchmark: Benchmark) -> None:
@@ -25,6 +27,20 @@ def refuse_swapped_folders(benchmark: Benchmark) -> None:
             f"--hazy and --clear look swapped: most images in {benchmark.settings.hazy} have more contrast than "
             f"their partners in {benchmark.settings.clear}. If the folders are right, pass --no-check-swapped."
         )
+
+
+def check_images(benchmark: Benchmark) -> None:
+    """Refuse the images that a metric can't score, such as those without labels, and note its warnings."""
+    checking = [metric for metric in benchmark.metrics.values() if type(metric).check_image is not Metric.check_image]
+    faults = Faults()
+    for name in benchmark.images if checking else ():
+        height, width = benchmark.dataset.hazy.rgb(name).shape[:2]
+        for metric in checking:
+            with faults.noted():
+                benchmark.notes += metric.check_image(name, height, width)
+    if len(faults.found) > _MOST_NAMED:
+        raise CasdyfError("\n  ".join([f"{len(faults.found)} faults, such as:", *faults.found[:_MOST_NAMED]]))
+    faults.raise_any()
 
 
 def refuse_shared_results(benchmarks: Sequence[Benchmark]) -> None:

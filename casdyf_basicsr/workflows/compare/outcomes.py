@@ -1,76 +1,80 @@
-"""One method's scores and picture for one image: from what was kept, or else by running it."""
+"""One method's picture and measurements for one image: from what was kept, or else by running it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ...data.settings import Item
 from ...images import to_array, to_tensor
 from ...metrics.choosing import open_metric
-from ...metrics.scoring import Metric, Scores, score
-from .fingerprints import digest, of_metric
-from .frames import Frame, restore_in_frame
+from ...metrics.scoring import Metric, Sample
+from ...utils.hashing import digest
+from .hashes import metric_hash
 from .kept import Kept
 from .methods import Method
+from .settings import Frame
+
+CAPTION = ""
+"""The name of the PSNR that the figure shows, whatever the metrics are."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    scores: Scores
-    psnr: float | None
-    """Against the clear image, whatever the metrics are. The figure shows it."""
+    values: dict[str, np.ndarray]
+    """What each metric measured."""
     picture: np.ndarray
     """The result as H×W×3 RGB, in 8 bits."""
     reused: bool
 
 
 class Outcomes:
-    """Scores the methods of one test set. Each score is kept under the fingerprints of all that it depends on."""
+    """Measures the methods of one test set. Each value is kept under the hash of all that it depends on."""
 
     def __init__(self, metrics: Mapping[str, Metric], frame: Frame | None, kept: Kept, device: torch.device) -> None:
         self.in_8_bits = False
         """Round results, as saving them would."""
         self._frame, self._kept, self._device = frame, kept, device
-        self._metrics = {name: (metric, of_metric(metric)) for name, metric in metrics.items()}
-        self._psnr = (psnr := open_metric("psnr", {"type": "calculate_dehaze_psnr"}, "metrics")), of_metric(psnr)
+        self._metrics = {CAPTION: open_metric("psnr", {"type": "calculate_dehaze_psnr"}, "metrics"), **metrics}
+        self._hashes = {name: metric_hash(metric) for name, metric in self._metrics.items()}
 
-    def of(self, method: Method, index: int, item: Item) -> Outcome:
+    def of(self, method: Method, index: int, image: str, item: Item) -> Outcome:
         hazy, clear = item["lq"], item.get("gt")
         rounds = self.in_8_bits and not method.is_input
-        subject = (
-            Path(method.source).absolute(),
-            method.section,
-            method.copies,
-            Path(item["lq_path"]).absolute(),
-            self._frame,
-        )
-        record = self._kept.record("results", subject, (method.fingerprint(index), hazy, self._device.type))
-        conditions = digest(clear, rounds)
-        wanted: dict[str | None, tuple[Metric, str]] = {None: self._psnr} if clear is not None else {}
-        wanted |= self._metrics.items()
-        keys = {name: digest(fingerprint, conditions) for name, (_, fingerprint) in wanted.items()}
+        subject = *method.subject, Path(item["lq_path"]).absolute(), self._frame
+        record = self._kept.record("results", subject, (method.hash(index), hazy, self._device.type))
+        arrays, conditions = record.arrays, digest(clear, rounds, image)
+        keys = {name: digest(x, conditions) for name, x in self._hashes.items() if name != CAPTION or "gt" in item}
+        bgr = cv2.imdecode(arrays["png"], cv2.IMREAD_COLOR) if "png" in arrays else None
+        picture = None if bgr is None else bgr[..., ::-1]
 
         def restored(frame: Frame | None) -> Tensor:
-            restore = partial(method.restore, index)
-            result = restore_in_frame(restore, hazy, frame) if frame else restore(hazy)
+            result = _restore_in_frame(method, index, hazy, frame) if frame else method.restore(index, hazy)
             return to_tensor(to_array(result)) if rounds else result
 
-        if not (reused := set(keys.values()) <= record.numbers.keys()):
-            result = to_tensor(record.picture) if rounds and record.picture is not None else restored(self._frame)
+        if missing := {key: name for name, key in keys.items() if key not in arrays}:
+            result = to_tensor(picture) if rounds and picture is not None else restored(self._frame)
             reference = restored(None) if clear is None and self._frame else clear
-            for name, key in keys.items():
-                if key not in record.numbers:
-                    metric = {name or "psnr": wanted[name][0]}
-                    (record.numbers[key],) = score(result, hazy, reference, metric, "the image", self._device).values()
-            record.picture = to_array(result) if method.computed else None
+            sample = Sample(result, hazy, reference, image, self._device, self._kept.cached)
+            arrays |= {key: self._metrics[name].value(sample) for key, name in missing.items()}
+            picture = to_array(result)
+            if method.computed:
+                arrays["png"] = cv2.imencode(".png", picture[..., ::-1])[1]
             record.save()
-        picture = record.picture
         if picture is None:  # a file, which can be read again
-            picture = to_array(restored(None) if reused else result)
-        scores = {name: record.numbers[keys[name]] for name in self._metrics}
-        return Outcome(scores, record.numbers[keys[None]] if None in keys else None, picture, reused)
+            picture = to_array(restored(self._frame))
+        return Outcome({name: arrays[key] for name, key in keys.items()}, picture, not missing)
+
+
+def _restore_in_frame(method: Method, index: int, hazy: Tensor, frame: Frame) -> Tensor:
+    """Put a border around the image, as films, scans and screenshots have. Restore it, and cut the border off again."""
+    height, width = hazy.shape[1:]
+    thin = max(round(min(height, width) * 0.03), 1)
+    top, left = (max(round(height / 6), 1), 0) if frame == "letterbox" else (thin, thin)
+    framed = F.pad(hazy, (left, left, top, top), value=float(frame == "white"))
+    return method.restore(index, framed)[:, top : top + height, left : left + width]

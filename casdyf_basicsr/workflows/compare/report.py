@@ -12,9 +12,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ...images import decode, shrink, to_array, to_tensor
+from ...metrics.scoring import Box
 from .. import figures
 from .measuring import Costs
-from .scores import RESAMPLES, Benchmark
+from .scores import RESAMPLES, SET_RESAMPLES, Benchmark
 from .settings import INPUT
 from .tables import Comparison, caption, label
 
@@ -29,6 +30,9 @@ class Example:
     clear: np.ndarray | None
     results: dict[str, np.ndarray]
     errors: dict[str, np.ndarray]
+    boxes: dict[str, list[Box]]
+    size: tuple[int, int]
+    """The height and width that the boxes refer to."""
 
     @property
     def error_scale(self) -> float:
@@ -40,19 +44,20 @@ def page(comparison: Comparison, figure_png: bytes) -> str:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"jpeg": _jpeg, "heat_map": _heat_map, "label": label, "caption": caption}
+    environment.globals["resamples"] = RESAMPLES, SET_RESAMPLES
     benchmarks, costs, plot = comparison.benchmarks, comparison.costs, None
     if costs is not None and costs.by_name:
         plot = _data_url(figures.as_png(_quality_against_cost(benchmarks, comparison.names, costs)), "png")
     figure = shrink(decode(figure_png, "figure.png").rgb, _FIGURE_SIDE)
     return environment.get_template("report.html.jinja").render(
-        comparison=comparison, examples=list(map(_examples, benchmarks)), figure=figure, plot=plot, resamples=RESAMPLES
+        comparison=comparison, examples=list(map(_examples, benchmarks)), figure=figure, plot=plot
     )
 
 
 def _examples(benchmark: Benchmark) -> list[Example]:
     """Pick the first method's best, median and worst images. A name with several seeds shows its first."""
     metric = benchmark.leading
-    scores = benchmark.entries[benchmark.first].values(metric)[:, 0]
+    scores = benchmark.entries[benchmark.first].image_scores[metric][:, 0]
     ranked = [index for index in np.argsort(scores, kind="stable").tolist() if not np.isnan(scores[index])] or [0]
     words = {"higher": ("Best", "Worst"), "lower": ("Worst", "Best"), None: ("Highest", "Lowest")}
     highest, lowest = words[benchmark.metrics[metric].better]
@@ -62,13 +67,16 @@ def _examples(benchmark: Benchmark) -> list[Example]:
 
 
 def _example(benchmark: Benchmark, index: int, title: str) -> Example:
-    item, results, errors = benchmark.dataset[index], {}, {}
+    item, results, errors, boxes = benchmark.dataset[index], {}, {}, {}
     for name in benchmark.entries:
-        picture = benchmark.outcome(name, index, item).picture
-        results[name] = shrink(picture, _SHOWN_SIDE)
+        outcome = benchmark.outcome(name, index, item)
+        results[name] = shrink(outcome.picture, _SHOWN_SIDE)
+        drawn = (metric.boxes(outcome.values[key]) for key, metric in benchmark.metrics.items())
+        boxes[name] = next(filter(None, drawn), [])
         if "gt" in item and name != INPUT:
-            errors[name] = shrink((to_tensor(picture) - item["gt"]).abs().mean(0).numpy(), _SHOWN_SIDE)
-    return Example(title, index, shrink(to_array(item["gt"]), _SHOWN_SIDE) if "gt" in item else None, results, errors)
+            errors[name] = shrink((to_tensor(outcome.picture) - item["gt"]).abs().mean(0).numpy(), _SHOWN_SIDE)
+    clear = shrink(to_array(item["gt"]), _SHOWN_SIDE) if "gt" in item else None
+    return Example(title, index, clear, results, errors, boxes, item["lq"].shape[1:])
 
 
 def _quality_against_cost(benchmarks: Sequence[Benchmark], names: Sequence[str], costs: Costs) -> Figure:

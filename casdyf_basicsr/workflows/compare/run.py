@@ -8,18 +8,19 @@ import torch
 
 from ...config.reading import import_custom
 from ...utils.errors import CasdyfError
+from ...utils.hashing import digest
 from ...utils.tables import latex, markdown, write_csv, write_text
 from .. import figures
 from ..naming import archived
 from . import figure, mistakes, report, tables
-from .fingerprints import digest
 from .kept import Kept
 from .measuring import costed_methods, measure_costs
 from .scores import Benchmark
-from .settings import CompareSettings
+from .settings import CompareSettings, SetSettings
 from .tables import Comparison
 
-FILES = ["summary.csv", "per_image.csv", "table.md", "table.tex", "figure.pdf", "figure.png", "report.html"]
+FILES = ["summary.csv", "differences.csv", "per_image.csv", "table.md", "table.tex", "report.html"]
+FILES += ["figure.pdf", "figure.png"]
 _ROUNDED = "Some results come as 8-bit files, so all were rounded to 8 bits. That costs about 0.1 dB at 43 dB."
 
 
@@ -30,6 +31,8 @@ def compare(settings: CompareSettings, device: torch.device, overwrite: bool) ->
     kept.refuse_to_replace(FILES, overwrite)
     if taken := tables.OWN_COLUMNS & {name for own in settings.test_sets().values() for name in own.metrics}:
         raise CasdyfError(f"metrics: the tables need the name {min(taken)!r} for a column of their own.")
+    if all(_unlabelled(own) for own in settings.test_sets().values()):
+        raise CasdyfError("metrics: map50 needs --labels, a folder of VOC or YOLO labels or a COCO file.")
     benchmarks = [Benchmark(name, own, settings, kept, device) for name, own in settings.test_sets().items()]
     chosen = [figure.read_choice(text, benchmarks) for text in settings.show]
     if settings.costs:
@@ -39,6 +42,7 @@ def compare(settings: CompareSettings, device: torch.device, overwrite: bool) ->
         if settings.check_swapped:
             mistakes.refuse_swapped_folders(benchmark)
         mistakes.refuse_copies(benchmark)
+        mistakes.check_images(benchmark)
 
     with kept.in_progress():
         in_8_bits = any(seed.stored_in_8_bits for benchmark in benchmarks for seed in benchmark.seeds())
@@ -63,9 +67,17 @@ def compare(settings: CompareSettings, device: torch.device, overwrite: bool) ->
 def _write_tables(comparison: Comparison, out: Path) -> None:
     measured, reported = comparison.measured(), [table for _, table in comparison.reported()]
     write_csv(out / "summary.csv", tables.summary_lines(comparison.benchmarks, comparison.costs))
+    write_csv(out / "differences.csv", tables.difference_lines(comparison.benchmarks))
     write_csv(out / "per_image.csv", tables.image_lines(comparison.benchmarks))
     write_text(out / "table.md", "\n".join(map(markdown, [*measured, *reported])))
     write_text(out / "table.tex", "\n\\bigskip\n".join(map(latex, [measured[0], *reported])))
+
+
+def _unlabelled(own: SetSettings) -> list[str]:
+    """Return the detection metrics that are named for a set without labels."""
+    return [
+        name for name, section in own.metric_sections().items() if section is None and own.metrics[name] is not None
+    ]
 
 
 def _notes(benchmarks: Sequence[Benchmark], settings: CompareSettings) -> list[str]:
@@ -80,8 +92,8 @@ def _notes(benchmarks: Sequence[Benchmark], settings: CompareSettings) -> list[s
             reference = "the clear images" if own.clear else "each method's own unframed results"
             notes.append(f"{name}: the {own.frame} frame is cut off each result. The references are {reference}.")
         if left_out := [key for key, x in own.metrics.items() if x is not None and key not in benchmark.metrics]:
-            notes.append(f"{name} has no clear images, so it is not scored by {', '.join(left_out)}.")
+            notes.append(f"{name} is not scored by {', '.join(left_out)}, for lack of clear images or labels.")
         for name, metric in benchmark.metrics.items():
             if metric.better is None:
                 notes.append(f"{name} is not ranked. To say which way is better, write {name}:lower or {name}:higher.")
-    return [*dict.fromkeys(notes), *(note for benchmark in benchmarks for note in benchmark.notes)]
+    return [*dict.fromkeys(notes), *(note for benchmark in benchmarks for note in dict.fromkeys(benchmark.notes))]

@@ -1,7 +1,9 @@
-"""Scoring every method on every image of a test set."""
+"""Scoring every method on every image of a test set, with intervals for their differences."""
 
+import math
 import zlib
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from ...data import PairedHazeDataset
 from ...data.settings import Item
 from ...images import shrink, to_array
 from ...metrics.choosing import metrics_for
-from ...metrics.scoring import Metric, Scores
+from ...metrics.scoring import Metric
 from ...utils.errors import CasdyfError
 from ...utils.progress import track
 from .kept import Kept
@@ -21,41 +23,37 @@ from .outcomes import Outcome, Outcomes
 from .settings import INPUT, CompareSettings, SetSettings
 
 RESAMPLES = 10_000
+SET_RESAMPLES = 1000  # each runs a metric's `summarize`
 _THUMBNAIL_SIDE = 256
-Average = Callable[..., np.ndarray]
-"""`np.mean` or `np.median`."""
 
 
 @dataclass
 class Entry:
-    """A name's seeds on one set."""
+    """A name's seeds on one set. A score's name is a metric's, or `METRIC/PART`."""
 
     seeds: list[Method]
-    average: Average
-    scores: list[list[Scores]] = field(default_factory=list)
-    """For each image, those of each seed."""
-    counted: dict[str, np.ndarray] = field(default_factory=dict)
-    """For each metric, the scores that its average is over, as images × seeds."""
+    image_scores: dict[str, np.ndarray] = field(default_factory=dict)
+    """By metric, as images × seeds. An undefined one is NaN."""
+    set_scores: dict[str, np.ndarray] = field(default_factory=dict)
+    """By score, for each seed."""
+    resampled: dict[str, np.ndarray] = field(default_factory=dict)
+    """By score, the seeds' mean on each resample of the set. All entries share the resamples."""
     reused: int = 0
     """How many of its results an earlier run had scored."""
 
-    def mean(self, metric: str) -> float:
-        """Return the mean over the seeds of each one's average."""
-        return float(self.average(self.counted[metric], 0).mean())
+    def mean(self, score: str) -> float:
+        return float(self.set_scores[score].mean())
 
-    def deviation(self, metric: str) -> float | None:
-        """Return the sample standard deviation of the seeds' averages."""
-        return float(self.average(self.counted[metric], 0).std(ddof=1)) if len(self.seeds) > 1 else None
+    def deviation(self, score: str) -> float | None:
+        """Return the sample standard deviation over the seeds."""
+        return float(self.set_scores[score].std(ddof=1)) if len(self.seeds) > 1 else None
 
-    def values(self, metric: str) -> np.ndarray:
-        """Return all scores, as images × seeds. An undefined one is NaN."""
-        return np.array([[scores[metric] for scores in seeds] for seeds in self.scores], float)
-
-
-@dataclass(frozen=True)
-class Difference:
-    mean: float
-    interval: tuple[float, float] | None
+    def difference(self, other: "Entry", score: str) -> tuple[float, float | None, float | None]:
+        """Return the difference from `other`, and the ends of its 95% interval by a paired bootstrap."""
+        draws = self.resampled[score] - other.resampled[score]
+        draws = draws[~np.isnan(draws)]  # a resample may lack a rare class
+        low, high = np.percentile(draws, [2.5, 97.5]).tolist() if len(draws) else (None, None)
+        return self.mean(score) - other.mean(score), low, high
 
 
 class Benchmark:
@@ -70,26 +68,24 @@ class Benchmark:
         roots = {"dataroot_lq": own.hazy, "dataroot_gt": own.clear}
         self.dataset = PairedHazeDataset({**roots, **options, "io_backend": backend, "phase": "test"})
         self.images = [hazy for hazy, _ in self.dataset.pairs]
-        self.metrics: dict[str, Metric] = metrics_for(own.metrics, bool(own.clear or own.frame), "metrics")
+        self.metrics = metrics_for(own.metric_sections(), bool(own.clear or own.frame), "metrics", name or None)
         if not self.metrics:
             raise CasdyfError(f"metrics: none can score {own.hazy}. Without clear images, name one such as niqe.")
         self.leading = "psnr" if "psnr" in self.metrics else next(iter(self.metrics))
-        self.average: Average = getattr(np, own.average)
         self._outcomes = Outcomes(self.metrics, own.frame, kept, device)
-        unchanged = Method(own.hazy or "", lambda _, hazy: hazy, lambda _: INPUT, is_input=True)
-        self.entries = {INPUT: Entry([unchanged], self.average)}
+        self.entries = {INPUT: Entry([Method(own.hazy or "", lambda _, hazy: hazy, lambda _: INPUT, is_input=True)])}
         for method, source in settings.sources_for(name).items():
-            self.entries[method] = Entry(open_seeds(method, source, name, self.dataset, device), self.average)
+            self.entries[method] = Entry(open_seeds(method, source, name, self.dataset, device))
             if own.frame and not self.entries[method].seeds[0].computed:
                 raise CasdyfError(
                     f"{method} is a folder of results, so it can't be given a frame. Use NAME@SET=FOLDER."
                 )
         self.first = list(self.entries)[1]
+        self.score_names: dict[str, list[str]] = {}
+        """For each metric: its own name, and those of its parts."""
         self.scenes: list[int] = []
         self.disagreement: list[float] = []
         """How much the methods differ, on each image."""
-        self.differences: dict[str, Difference] = {}
-        """In the leading metric, from the first method."""
         self.notes: list[str] = []
 
     def seeds(self) -> list[Method]:
@@ -101,76 +97,84 @@ class Benchmark:
         return name == INPUT and (self.metrics[metric].against_input or unframed)
 
     def outcome(self, name: str, index: int, item: Item, seed: int = 0) -> Outcome:
-        """Return a method's scores and picture for `item`, the image at `index`. After `score`, no network runs."""
+        """Return a method's values and picture for `item`, the image at `index`. After `score`, no network runs."""
         try:
-            return self._outcomes.of(self.entries[name].seeds[seed], index, item)
+            return self._outcomes.of(self.entries[name].seeds[seed], index, self.images[index], item)
         except CasdyfError as error:
             raise CasdyfError(f"{name}, on {item['lq_path']}: {error}") from error
 
     def score(self, in_8_bits: bool) -> None:
         self._outcomes.in_8_bits = in_8_bits
+        measured = defaultdict(list)  # for each seed of each entry, its values on each image
         for index in track(range(len(self.images)), f"Scoring {self.name}".strip()):
-            item, thumbnails = self.dataset[index], {}
+            item, pictures = self.dataset[index], dict[str, np.ndarray]()
             for name, entry in self.entries.items():
-                entry.scores.append([])
                 for seed in range(len(entry.seeds)):
                     outcome = self.outcome(name, index, item, seed)
-                    entry.scores[-1].append(outcome.scores)
+                    measured[name, seed].append(outcome.values)
                     entry.reused += outcome.reused
-                    if name not in thumbnails:
-                        thumbnails[name] = thumbnail(outcome.picture)
-            self.disagreement.append(float(np.abs(deviations(thumbnails)).mean()))
+                    pictures.setdefault(name, outcome.picture)
+            self.disagreement.append(float(np.abs(deviations(pictures)).mean()))
             # By content: some sets hold a copy of the clear image for each of its hazy versions.
             self.scenes.append(zlib.crc32(to_array(item["gt"]).data) if "gt" in item else index)
-        counted = {metric: self._count_defined_images(metric) for metric in self.metrics}
-        scenes = np.array(self.scenes)[counted[self.leading]].tolist()
-        first = self.entries[self.first]
-        for name, entry in self.entries.items():
-            interval = paired_interval(entry.counted[self.leading], first.counted[self.leading], scenes, self.average)
-            self.differences[name] = Difference(entry.mean(self.leading) - first.mean(self.leading), interval)
+        for name, metric in self.metrics.items():
+            self._summarize(metric, [[values[name] for values in seed] for seed in measured.values()])
 
-    def _count_defined_images(self, metric: str) -> np.ndarray:
-        """Average every method over the same images: those on which `metric` is defined for all. Return their mask.
+    def _summarize(self, metric: Metric, values: list[list[np.ndarray]]) -> None:
+        """Fill in the entries' scores, from `values`: those of each image, for each of `seeds()`."""
+        table = np.array([list(map(metric.image_score, seed)) for seed in values], float).T
+        starts = np.cumsum([len(entry.seeds) for entry in self.entries.values()])[:-1]
+        for entry, own in zip(self.entries.values(), np.split(table, starts, 1), strict=True):
+            entry.image_scores[metric.name] = own
+        if metric.summarize:
+            names = list({name: None for seed in values for name in metric.set_scores(seed)})
+            counted, resamples = np.arange(len(table)), SET_RESAMPLES
+        else:
+            names, counted, resamples = [metric.name], self._defined_images(metric.name, table), RESAMPLES
+
+        def scores(images: np.ndarray) -> np.ndarray:
+            """As names × seeds."""
+            if not metric.summarize:
+                return getattr(np, self.settings.average)(table[images], 0)[None]
+            found = [metric.set_scores([seed[index] for index in images]) for seed in values]
+            return np.array([[own.get(name, math.nan) for own in found] for name in names])
+
+        draws = resample_scenes([self.scenes[index] for index in counted], resamples)
+        draws = track(draws, f"Resampling {metric.name}", resamples) if metric.summarize else draws
+        found = np.array([scores(counted), *(scores(counted[images]) for images in draws)])
+        for entry, own in zip(self.entries.values(), np.split(found, starts, 2), strict=True):
+            entry.set_scores |= zip(names, own[0], strict=True)
+            entry.resampled |= zip(names, own[1:].mean(2).T, strict=True)
+        self.score_names[metric.name] = names
+
+    def _defined_images(self, metric: str, table: np.ndarray) -> np.ndarray:
+        """Return the images that every method is averaged over: those on which `metric` is defined for all.
 
         A seed without any score has a mean of NaN, and takes no image from the others.
         """
-        undefined = np.isnan(np.hstack([entry.values(metric) for entry in self.entries.values()]))
+        undefined = np.isnan(table)
         left_out = undefined[:, ~undefined.all(0)].any(1)
         counted = ~left_out | left_out.all()
         for name, entry in self.entries.items():
-            entry.counted[metric] = entry.values(metric)[counted]
-            if len(missing := np.flatnonzero(np.isnan(entry.values(metric)).any(1))):
+            if len(missing := np.flatnonzero(np.isnan(entry.image_scores[metric]).any(1))):
                 path = self.dataset.hazy.path(self.images[missing[0]])
                 self.notes.append(f"{name} has no {metric} on {len(missing)} of {len(counted)} images, such as {path}.")
         if not counted.all():
             self.notes.append(f"Every method's {metric} is averaged over the other {counted.sum()}.")
-        return counted
+        return np.flatnonzero(counted)
 
 
-def thumbnail(picture: np.ndarray) -> np.ndarray:
-    return shrink(picture.astype(np.float32), _THUMBNAIL_SIDE)
+def deviations(pictures: dict[str, np.ndarray]) -> np.ndarray:
+    """Shrink the pictures and subtract their mean, as methods × H × W × 3. A single method is paired with the input."""
+    compared = [image for name, image in pictures.items() if name != INPUT or len(pictures) == 2]
+    small = np.array([shrink(image.astype(np.float32), _THUMBNAIL_SIDE) for image in compared])
+    return small - small.mean(0)
 
 
-def deviations(thumbnails: dict[str, np.ndarray]) -> np.ndarray:
-    """Subtract the methods' mean image from each, as methods × H × W × 3. A single method is paired with the input."""
-    compared = np.array([image for name, image in thumbnails.items() if name != INPUT or len(thumbnails) == 2])
-    return compared - compared.mean(0)
-
-
-def paired_interval(
-    own: np.ndarray, other: np.ndarray, scenes: Sequence[int], average: Average = np.mean
-) -> tuple[float, float] | None:
-    """Bootstrap the 95% interval of the difference between two methods' averages. Each is images × seeds.
-
-    Scenes are resampled whole, since their hazy versions score alike.
-    """
+def resample_scenes(scenes: Sequence[int], resamples: int) -> Iterable[np.ndarray]:
+    """Yield the images' indices for a bootstrap. Scenes are drawn whole, since their hazy versions score alike."""
     numbers = {scene: number for number, scene in enumerate(dict.fromkeys(scenes))}
     scene_of, count = np.array([numbers[scene] for scene in scenes]), len(numbers)
-    if count < 2:
-        return None
-    generator, both = np.random.default_rng(0), np.hstack([own, other])
-    draws = (np.bincount(generator.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))
-    averages = np.array([average(both.repeat(times[scene_of], 0), 0) for times in draws])
-    differences = averages[:, : own.shape[1]].mean(1) - averages[:, own.shape[1] :].mean(1)
-    low, high = np.percentile(differences, [2.5, 97.5])
-    return float(low), float(high)
+    generator, images = np.random.default_rng(0), np.arange(len(scenes))
+    for _ in range(resamples if count > 1 else 0):
+        yield images.repeat(np.bincount(generator.integers(count, size=count), minlength=count)[scene_of])

@@ -6,10 +6,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from ...config.schema import CustomImports
+from ...metrics import detection
+from ...metrics.choosing import is_detection
 from ...metrics.settings import DEFAULT_METRICS, MetricSections
 from ...utils.checked import Checked, unknown
-from .frames import Frame
 
+Frame = Literal["letterbox", "black", "white"]
 INPUT = "input"
 MAX_SHOWN = 20
 _Texts = Annotated[list[str], BeforeValidator(lambda x: x if isinstance(x, list) else [x])]
@@ -31,6 +33,20 @@ class SetSettings(Checked):
     """How the images' scores become one."""
     frame: Frame | None = None
     """Methods see each image inside this frame. Without clear images, their own unframed results stand in."""
+    labels: str | None = None
+    """The objects in the images, for `map50`, which also takes `classes` and `detector`."""
+    classes: detection.Classes | None = None
+    detector: str | None = None
+
+    def metric_sections(self) -> dict[str, dict[str, Any] | None]:
+        """Return `metrics` with the set's labels filled in. `map50` is added with labels, and dropped without."""
+        given = self.model_dump(include={"labels", "classes", "detector"}, exclude_none=True)
+        sections = dict(self.metrics)
+        detections = [name for name, section in sections.items() if is_detection(name, section)]
+        for name in detections or [detection.TYPE] * bool(self.labels):
+            section = given | (sections.get(name) or {})
+            sections[name] = section if "labels" in section else None
+        return sections
 
 
 class Source(Checked):

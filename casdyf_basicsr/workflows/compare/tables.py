@@ -1,14 +1,15 @@
 """A comparison's tables: for people, and as lines of CSV."""
 
+import csv
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
-from itertools import product
+from itertools import combinations, product
+from pathlib import Path
 
 from ...utils.tables import Cell, Column, Table
 from .measuring import Cost, Costs
-from .reported import reported_table
-from .scores import Benchmark
+from .scores import Benchmark, Entry
 from .settings import INPUT
 
 OWN_COLUMNS = {"name", "image", "images", "set", "seeds", "source", "average", *(cost.name for cost in fields(Cost))}
@@ -17,6 +18,7 @@ _LABELS = {
     "ssim_paper": "SSIM (paper)",
     "ssim_uniform": "SSIM (uniform)",
     "psnr_input": "PSNR to input",
+    "map50": "mAP50",
     "crushed": "Crushed %",
 }
 _ARROWS = {"higher": " ↑", "lower": " ↓", None: ""}
@@ -26,6 +28,7 @@ _COSTS = {
     "ms": ("latency_ms", 1, 0),
     "Peak MiB": ("peak_mib", 1, 0),
 }
+_REPORTED = ["Method, as reported in the paper", "PSNR", "SSIM", "Parameters (M)", "FLOPs (G)"]
 _NOTHING = Cell("–")
 _Filled = tuple[Column, dict[str, Cell]]
 
@@ -40,32 +43,37 @@ class Comparison:
     figure_arguments: str = ""
 
     def measured(self) -> list[Table]:
-        """Return the table of scores. With several sets, the differences follow as a table of their own."""
+        """Return the table of scores. With several sets, the differences follow. Last come any scores by part."""
         alone = len(self.benchmarks) == 1
         scores = score_table(self.benchmarks, self.names, self.costs, differences=alone)
         differences = [*map(_difference_column, self.benchmarks), *_about_methods(self.benchmarks)]
-        return [scores] if alone else [scores, _table(differences, self.names)]
+        parts = [table for benchmark in self.benchmarks for table in part_tables(benchmark)]
+        return [scores, *parts] if alone else [scores, _table(differences, self.names), *parts]
 
-    def reported(self) -> list[tuple[str, Table]]:
-        return [(paper, reported_table(paper, x.name)) for x in self.benchmarks if (paper := x.settings.paper)]
+    def reported(self) -> Sequence[tuple[str, Table]]:
+        """Return the figures in Tables I to III of the paper (Wang and He, arXiv 2409.08510). We measured none."""
+        tables, lines = [], list(csv.DictReader(Path(__file__).with_name("reported.csv").read_text().splitlines()))
+        for paper, group in ((x.settings.paper, x.name) for x in self.benchmarks if x.settings.paper):
+            keys = "method", f"{paper} psnr", f"{paper} ssim", "parameters", "flops"
+            columns = [Column(title, group if title in ("PSNR", "SSIM") else "") for title in _REPORTED]
+            tables.append((paper, Table(columns, [[Cell(x[key] or "–") for key in keys] for x in lines if x[keys[1]]])))
+        return tables
 
 
 def label(metric: str) -> str:
     return _LABELS.get(metric, metric.upper() if metric in _ACRONYMS else metric)
 
 
-def caption(benchmark: Benchmark, value: float | None) -> str:
+def caption(benchmark: Benchmark, name: str, index: int) -> str:
     """Format one image's score in the set's leading metric, with the decimals of that metric's column."""
     metric = benchmark.leading
-    if value is None:
+    if benchmark.is_own_reference(name, metric):
+        return ""
+    if math.isnan(value := benchmark.entries[name].image_scores[metric][index, 0]):
         return f"no {label(metric)}"
     if metric in ("psnr", "psnr_input"):
-        return in_decibels(value)
+        return f"{value:.2f} dB"
     return f"{label(metric)} {value:.{_decimals(benchmark, metric)}f}"
-
-
-def in_decibels(value: float) -> str:
-    return f"{value:.2f} dB"
 
 
 def score_table(benchmarks: Sequence[Benchmark], names: Sequence[str], costs: Costs | None, differences: bool) -> Table:
@@ -81,40 +89,61 @@ def score_table(benchmarks: Sequence[Benchmark], names: Sequence[str], costs: Co
     return _table([*filled, *_about_methods(benchmarks)], names)
 
 
+def part_tables(benchmark: Benchmark) -> list[Table]:
+    """Make a table for each metric that scores the whole set: a row for each part, with differences from the input."""
+    tables, unchanged = [], benchmark.entries[INPUT]
+    for metric in (name for name, metric in benchmark.metrics.items() if metric.summarize):
+        scores, decimals = benchmark.score_names[metric], _decimals(benchmark, metric)
+        columns = {f"{benchmark.name} {label(metric)}".strip(): ["all", *(x[len(metric) + 1 :] for x in scores[1:])]}
+        for name, entry in benchmark.entries.items():
+            columns[name] = [_mean(entry, score, decimals) for score in scores]
+            if entry is not unchanged:
+                columns[f"{name} vs input [95%]"] = [_difference(entry, unchanged, x, decimals) for x in scores]
+        rows = zip(*columns.values(), strict=True)
+        tables.append(Table(list(map(Column, columns)), [list(map(Cell, row)) for row in rows]))
+    return tables
+
+
 def summary_lines(benchmarks: Sequence[Benchmark], costs: Costs | None) -> list[dict[str, object]]:
     metrics = list(dict.fromkeys(metric for benchmark in benchmarks for metric in benchmark.metrics))
     leading = dict.fromkeys(f"{benchmark.leading}_difference" for benchmark in benchmarks)
     lines = []
     for benchmark in benchmarks:
         for name, entry in benchmark.entries.items():
-            difference = benchmark.differences[name]
             line: dict[str, object] = {"name": name, **dict.fromkeys(metrics), **leading}
             line |= {metric: entry.mean(metric) for metric in benchmark.metrics}
-            line[f"{benchmark.leading}_difference"] = difference.mean
-            line["difference_low"], line["difference_high"] = difference.interval or (None, None)
+            keys = f"{benchmark.leading}_difference", "difference_low", "difference_high"
+            line |= zip(keys, entry.difference(benchmark.entries[benchmark.first], benchmark.leading), strict=True)
             line |= asdict(costs.by_name.get(name, Cost()) if costs else Cost())
-            line |= {"images": len(entry.scores), "set": benchmark.name, "seeds": len(entry.seeds)}
+            line |= {"images": len(benchmark.images), "set": benchmark.name, "seeds": len(entry.seeds)}
             line["average"] = benchmark.settings.average
             line |= {f"{metric}_std": entry.deviation(metric) for metric in benchmark.metrics}
+            line |= {score: entry.mean(score) for score in entry.set_scores}
             lines.append(line | ({"self_ensemble": copies} if (copies := entry.seeds[0].copies) > 1 else {}))
     return lines
 
 
+def difference_lines(benchmarks: Sequence[Benchmark]) -> list[dict[str, object]]:
+    """Return a line for each score and each two names: the later one's difference from the earlier."""
+    keys = "set", "score", "name", "from", "difference", "low", "high"
+    return [
+        dict(zip(keys, (benchmark.name, score, name, other, *entry.difference(earlier, score)), strict=True))
+        for benchmark in benchmarks
+        for score in benchmark.entries[INPUT].set_scores
+        for (other, earlier), (name, entry) in combinations(benchmark.entries.items(), 2)
+    ]
+
+
 def image_lines(benchmarks: Sequence[Benchmark]) -> list[dict[str, object]]:
     metrics = dict.fromkeys(metric for benchmark in benchmarks for metric in benchmark.metrics)
-    return [
-        {
-            "name": name,
-            "image": image,
-            **metrics,
-            **entry.scores[index][number],
-            "set": benchmark.name,
-            "source": seed.source,
-        }
-        for benchmark in benchmarks
-        for name, entry in benchmark.entries.items()
-        for (number, seed), (index, image) in product(enumerate(entry.seeds), enumerate(benchmark.images))
-    ]
+    lines: list[dict[str, object]] = []
+    for benchmark in benchmarks:
+        for name, entry in benchmark.entries.items():
+            for (number, seed), (index, image) in product(enumerate(entry.seeds), enumerate(benchmark.images)):
+                scores = {metric: table[index, number].item() for metric, table in entry.image_scores.items()}
+                scores = metrics | {metric: score for metric, score in scores.items() if not math.isnan(score)}
+                lines.append({"name": name, "image": image, **scores, "set": benchmark.name, "source": seed.source})
+    return lines
 
 
 def _table(filled: Sequence[_Filled], names: Sequence[str]) -> Table:
@@ -131,25 +160,31 @@ def _metric_column(benchmark: Benchmark, metric: str) -> _Filled:
     order = sorted(set(ranked.values()), reverse=better == "higher")
     cells = {}
     for name, entry in benchmark.entries.items():
-        if benchmark.is_own_reference(name, metric):
-            continue
-        deviation = entry.deviation(metric)
-        text = f"{means[name]:.{decimals}f}" + ("" if deviation is None else f" ± {deviation:.{decimals}f}")
-        cells[name] = Cell(
-            text, order.index(ranked[name]) + 1 if better and name in ranked and len(ranked) > 1 else None
-        )
-    median = ", median" * (benchmark.settings.average == "median")
+        if not benchmark.is_own_reference(name, metric):
+            rank = order.index(ranked[name]) + 1 if better and name in ranked and len(ranked) > 1 else None
+            cells[name] = Cell(_mean(entry, metric, decimals), rank)
+    median = ", median" * (benchmark.settings.average == "median" and not benchmark.metrics[metric].summarize)
     return Column(label(metric) + median + _ARROWS[better], benchmark.name), cells
 
 
 def _difference_column(benchmark: Benchmark) -> _Filled:
-    decimals = _decimals(benchmark, benchmark.leading)
-    cells = {}
-    for name, difference in benchmark.differences.items():
-        if name != benchmark.first and not benchmark.is_own_reference(name, benchmark.leading):
-            mean, *ends = (f"{value:+.{decimals}f}" for value in (difference.mean, *(difference.interval or ())))
-            cells[name] = Cell(f"{mean} [{', '.join(ends)}]" if ends else mean)
-    return Column(f"{label(benchmark.leading)} vs first [95%]", benchmark.name), cells
+    metric, first = benchmark.leading, benchmark.entries[benchmark.first]
+    cells = {
+        name: Cell(_difference(entry, first, metric, _decimals(benchmark, metric)))
+        for name, entry in benchmark.entries.items()
+        if entry is not first and not benchmark.is_own_reference(name, metric)
+    }
+    return Column(f"{label(metric)} vs first [95%]", benchmark.name), cells
+
+
+def _mean(entry: Entry, score: str, decimals: int) -> str:
+    deviation = entry.deviation(score)
+    return f"{entry.mean(score):.{decimals}f}" + ("" if deviation is None else f" ± {deviation:.{decimals}f}")
+
+
+def _difference(entry: Entry, other: Entry, score: str, decimals: int) -> str:
+    mean, *ends = (f"{value:+.{decimals}f}" for value in entry.difference(other, score) if value is not None)
+    return f"{mean} [{', '.join(ends)}]" if ends else mean
 
 
 def _about_methods(benchmarks: Sequence[Benchmark]) -> list[_Filled]:

@@ -1,6 +1,5 @@
-"""Digests of all that a score depends on, so that a kept score is used only while it is still true."""
+"""Hashes of all that a score depends on, so that a kept score is used only while it is still true."""
 
-import hashlib
 import os
 import sys
 from collections.abc import Collection, Mapping
@@ -12,70 +11,60 @@ from typing import Any
 from uuid import uuid4
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ...archs import declared
-from ...metrics.scoring import Metric
-from ...utils.own_code import own_modules
+from ...metrics.scoring import Metric, Sample
+from ...utils.hashing import digest
+from ...utils.own_code import PACKAGE, own_modules
 from ...weights import probe
 
 _STOCK = {"casdyf_basicsr", "basicsr", "torch", "pyiqa", "pyfade", "spandrel"}
 _LIBRARIES = "torch", "torchvision", "numpy", "skimage", "cv2"
 
 
-def digest(*parts: object) -> str:
-    """Hash bytes and tensors by their contents, and anything else by its `repr`."""
-    total = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, Tensor):
-            total.update(f"{part.shape} {part.dtype}".encode())
-            total.update(part.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-        else:
-            total.update(hashlib.sha256(part if isinstance(part, bytes) else ascii(part).encode()).digest())
-    return total.hexdigest()[:32]
-
-
-def of_network(network: nn.Module, section: Mapping[str, Any] | None) -> str:
+def network_hash(network: nn.Module, section: Mapping[str, Any] | None) -> str:
     """Cover its loaded weights, settings and code, and what it computes, which no reading of code can tell."""
     classes = {kind for module in network.modules() for kind in type(module).__mro__[:-1]}
     weights = [part for entry in network.state_dict().items() for part in entry]
     output = probe.output(network)  # first, since running it may import more
-    return digest(type(network).__name__, section, declared(network).normalisation, output, _of_code(classes), *weights)
+    return digest(type(network).__name__, section, declared(network).normalisation, output, _code(classes), *weights)
 
 
-def of_metric(metric: Metric) -> str:
+def metric_hash(metric: Metric) -> str:
     """Cover its code, its arguments, any file that an argument names, and its value on a seeded pair of images."""
     named = [x for x in metric.arguments.values() if isinstance(x, str) and os.path.isfile(x)]  # noqa: PTH113
     files = [Path(name).read_bytes() for name in named]
     function, value = getattr(metric.function, "func", metric.function), None  # it may be a functools.partial
-    with suppress(Exception):  # a metric may refuse these images
+    if _package(function) not in _STOCK:
         result, clear = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
-        value = metric.measure(result, clear, torch.device("cpu")) if _package(function) not in _STOCK else None
+        with suppress(Exception):  # a metric may refuse these images
+            value = metric.value(Sample(result, clear, clear, "", torch.device("cpu"))).tobytes()
     name, bound = getattr(function, "__qualname__", ""), getattr(metric.function, "keywords", None)
-    return digest(name, bound, value, _of_code([function]), metric.arguments, metric.against_input, *files)
+    return digest(name, bound, value, _code([function]), metric.arguments, metric.against_input, *files)
 
 
 @cache
-def of_software() -> str:
+def software_hash() -> str:
     """Cover this package's source, and the versions of the libraries that compute for it."""
     versions = [import_module(name).__version__ for name in _LIBRARIES]
-    return digest(versions, *(file.read_bytes() for file in sorted(Path(__file__).parents[2].rglob("*.py"))))
+    return digest(versions, *(file.read_bytes() for file in sorted(PACKAGE.rglob("*.py"))))
 
 
-def _of_code(definitions: Collection[Any]) -> str:
+def user_code_hash(modules: Collection[str]) -> str:
+    """Cover all of the user's imported files, if there are any `modules` through which they can act."""
+    files = own_modules({name.partition(".")[0] for name in modules}) if modules else {}
+    return digest(*(files[name].read_bytes() for name in sorted(files)))
+
+
+def _code(definitions: Collection[Any]) -> str:
     """Hash the user's imported files, and the versions of the packages that define these classes or functions."""
     modules = [sys.modules.get(definition.__module__) for definition in definitions]
     if not all(Path(getattr(module, "__file__", None) or "").is_file() for module in modules):
         return uuid4().hex  # its source is unknown, as in a notebook, so it never counts as unchanged
     packages = sorted(set(map(_package, definitions)))
     versions = [getattr(sys.modules.get(package), "__version__", "") for package in packages]
-    return digest(versions, of_own_files(set(packages) - _STOCK))
-
-
-def of_own_files(modules: Collection[str]) -> str:
-    """Hash all of the user's imported files, if there are any `modules` through which they can act."""
-    files = own_modules({name.partition(".")[0] for name in modules}) if modules else {}
-    return digest(*(files[name].read_bytes() for name in sorted(files)))
+    return digest(versions, user_code_hash(set(packages) - _STOCK))
 
 
 def _package(definition: Any) -> str:

@@ -1,0 +1,141 @@
+"""The metric `map50`: how well one fixed detector finds the labelled objects in a method's results."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, Field, PositiveInt
+
+from ...images import to_array
+from ...utils.checked import Checked, check, unknown
+from ...utils.errors import CasdyfError, Faults
+from ...utils.hashing import digest
+from ..scoring import Box, Metric, Sample
+from .average_precision import CLASS, average_precisions, match
+from .detector import DEFAULT, load_detector
+from .labels import ImageLabels, image_key, read_labels
+
+TYPE = "map50"
+_DRAWN_CONFIDENCE = 0.5
+_SLACK = 1.01  # VOC counts pixels from 1, and YOLO's fractions are rounded
+_VOC_TO_COCO = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
+
+
+def _as_mapping(classes: Any) -> Any:
+    """Expand `motor=motorcycle,sign=`."""
+    if not isinstance(classes, str):
+        return classes
+    if not all("=" in part for part in classes.split(",")):
+        raise ValueError(f"expected LABEL=CLASS,LABEL=CLASS and so on, not {classes!r}")
+    return dict(part.rsplit("=", 1) for part in classes.split(","))
+
+
+Classes = Annotated[dict[str, str | None], BeforeValidator(_as_mapping)]
+
+
+class DetectionSettings(Checked):
+    labels: str = Field(min_length=1)
+    """A folder of VOC or YOLO labels, or a COCO file."""
+    classes: Classes = Field(default_factory=dict)
+    """The detector's name for a class of the labels. None leaves the class out."""
+    detector: str = DEFAULT
+    size: PositiveInt | None = None
+
+
+class MeanAveragePrecision(Metric):
+    def __init__(self, arguments: Mapping[str, Any], at: str) -> None:
+        settings = check(DetectionSettings, arguments, at)
+        self._root = Path(settings.labels).expanduser()
+        self._labels = read_labels(self._root)
+        self._by_file_name = defaultdict(list)
+        for key in self._labels:
+            self._by_file_name[key.rpartition("/")[2]].append(key)
+        self._images: dict[str, str] = {}
+        self._detector = load_detector(settings.detector, settings.size)
+        self._classes = self._map_classes(settings.classes)
+        contents = {"hash": digest(self._detector.hash, self._classes, self._labels)}
+        super().__init__(self._match, False, "higher", type(self), contents, summarize=self._summarize)
+        self.description = f"that of {settings.detector}, on the labels in {settings.labels}"
+
+    def _map_classes(self, given: Mapping[str, str | None]) -> dict[str, int | None]:
+        """Return the detector's number for each class of the labels, or None to leave it out."""
+        numbers = {_normalised(name): number for number, name in self._detector.classes.items()}
+        files = {label.name: image.file for image in self._labels.values() for label in image.labels}
+        given = {_normalised(name): target for name, target in given.items()}
+        classes, faults = {}, Faults()
+        for name, file in files.items():
+            target = given.get(_normalised(name), name or "?")
+            classes[name] = numbers.get(_normalised(target)) if target else None
+            if target and classes[name] is None:
+                known = set(self._detector.classes.values())
+                problem = f"class {name} has no name" if target.isdecimal() else unknown("class", target, known)
+                faults.add(f"{file}: {problem}. Map it with --classes '{name}=CLASS', or leave it out with '{name}='.")
+        faults.raise_any()
+        return classes
+
+    def _labels_of(self, name: str) -> ImageLabels:
+        """Find an image's labels by its path in the set or, failing that, by its file name."""
+        key = image_key(name)
+        keys = [key] if key in self._labels else self._by_file_name.get(key.rpartition("/")[2], [])
+        if len(keys) != 1:
+            found = f"could have the labels of {' or '.join(keys[:2])}" if keys else "has no labels"
+            raise CasdyfError(f"{name} {found} in {self._root}. An image without objects needs an empty entry.")
+        if (other := self._images.setdefault(keys[0], name)) != name:
+            raise CasdyfError(f"{other} and {name} would have the same labels, in {self._labels[keys[0]].file}.")
+        return self._labels[keys[0]]
+
+    def _boxes(self, name: str, height: int, width: int) -> np.ndarray:
+        """Return an image's labels as `match` takes them."""
+        image = self._labels_of(name)
+        if image.size not in (None, (width, height)):
+            raise CasdyfError(
+                "{} is {}×{}, but {} labels it at {:g}×{:g}.".format(name, width, height, image.file, *image.size)
+            )
+        scale = np.array(1 if image.in_pixels else [width, height] * 2)
+        kept = [(kind, x) for x in image.labels if (kind := self._classes[x.name]) is not None]
+        return np.array([[kind, x.difficult, *scale * x.corners, x.crowd] for kind, x in kept], float).reshape(-1, 7)
+
+    def check_image(self, name: str, height: int, width: int) -> list[str]:
+        warnings = []
+        for kind, _, left, top, right, bottom, _ in self._boxes(name, height, width).tolist():
+            box = f"{self._detector.classes[int(kind)]} from ({left:.0f}, {top:.0f}) to ({right:.0f}, {bottom:.0f})"
+            box = f"{name}, of {width}×{height}: the {box} in {self._labels_of(name).file}"
+            if not (
+                left <= right and top <= bottom and 0 <= left + right <= 2 * width and 0 <= top + bottom <= 2 * height
+            ):
+                raise CasdyfError(f"{box} lies outside the image, or has its corners swapped.")
+            if max(-left, -top, right - width, bottom - height) > _SLACK:
+                warnings.append(f"{box} reaches outside the image. It counts as it is.")
+        return warnings
+
+    def _match(self, sample: Sample) -> np.ndarray:
+        rgb = to_array(sample.result)
+        key = self._detector.hash, sample.device.type, rgb.shape, rgb.tobytes()
+        detections = sample.cached(key, lambda: self._detector(rgb, sample.device))
+        labelled = np.isin(detections[:, CLASS], [kind for kind in self._classes.values() if kind is not None])
+        return match(detections[labelled], self._boxes(sample.name, *rgb.shape[:2]))
+
+    def _summarize(self, matches: Sequence[np.ndarray]) -> dict[str, float]:
+        by_class = {self._detector.classes[kind]: value for kind, value in average_precisions(matches).items()}
+        return {"all classes": fmean(by_class.values() or [math.nan]), **by_class}
+
+    def boxes(self, value: np.ndarray) -> list[Box]:
+        boxes = []
+        for kind, confidence, left, top, right, bottom, matched in value.tolist():
+            name, corners = self._detector.classes[int(kind)], (left, top, right, bottom)
+            if math.isnan(confidence):
+                boxes.append(Box("label", name, corners))
+            elif confidence >= _DRAWN_CONFIDENCE:
+                boxes.append(Box("right" if matched else "wrong", f"{name} {confidence:.2f}", corners))
+        return boxes
+
+
+def _normalised(name: str) -> str:
+    """Spell a class so that `Dining Table` and `diningtable` agree, and VOC's names with COCO's."""
+    name = re.sub(r"[\W_]", "", name.casefold())
+    return _VOC_TO_COCO.get(name, name)
