@@ -10,6 +10,7 @@ import torch
 from support import cut_off, save, scene
 
 from casdyf_basicsr.data import SyntheticHazeDataset
+from casdyf_basicsr.data.haze import simple_haze
 from casdyf_basicsr.data.nyu import SOTS_SIGNATURES
 from casdyf_basicsr.utils.errors import CasdyfError
 
@@ -86,3 +87,10 @@ def test_a_cut_off_or_other_file_is_named():
     for name, cause in causes.items():
         with pytest.raises(CasdyfError, match=rf"{name}\.mat {cause}"):
             SyntheticHazeDataset({"dataroot_gt": f"{name}.mat"})
+
+
+def test_haze_has_8_bits_so_that_its_steps_do_not_give_the_transmission_away():
+    clear = torch.arange(256.0).div(255).expand(3, 4, 256)
+    haze = simple_haze(np.random.default_rng(0), clear, torch.ones(1, 4, 256), (0.7, 1), (0.6, 1.8))
+    assert set((haze["lq"].diff() * 255).round(decimals=3).unique().tolist()) == {0, 1}
+    assert (haze["lq"] - torch.lerp(haze["A"], clear, haze["t"])).abs().max() <= 0.501 / 255

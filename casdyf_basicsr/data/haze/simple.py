@@ -20,7 +20,9 @@ def simple_haze(
     """
     t = torch.exp(-(beta[0] + (beta[1] - beta[0]) * spread(generator.random())) * depth)
     brightness = generator.uniform(*airlight)
-    return {"lq": clear * t + brightness * (1 - t), "t": t, "A": torch.full((3, 1, 1), brightness)}
+    # Rounded as a file is. Otherwise a network reads `t` from the size of the clear image's 8-bit steps.
+    hazy = (clear * t + brightness * (1 - t)).mul_(255).round_().div_(255)
+    return {"lq": hazy, "t": t, "A": torch.full((3, 1, 1), brightness)}
 
 
 def random_depth(generator: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
