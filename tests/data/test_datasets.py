@@ -228,7 +228,7 @@ def test_synthetic_haze_follows_the_scattering_model():
     haze = {"dataroot_gt": "clear", "dataroot_depth": "depth", "airlight": [0.8, 0.8], "beta": [1.5, 1.5]}
     item = SyntheticHazeDataset(haze | {"phase": "val"})[0]
     transmission = torch.from_numpy(np.exp(-1.5 * np.where(depth == 0, 1, depth / 40))).float()
-    torch.testing.assert_close(item["lq"], item["gt"] * transmission + 0.8 * (1 - transmission))
+    torch.testing.assert_close(item["lq"], (255 * (item["gt"] * transmission + 0.8 * (1 - transmission))).round() / 255)
 
 
 def test_random_haze_is_fixed_for_validation_and_fresh_for_training():

@@ -44,7 +44,7 @@ def test_the_mat_file_and_folders_give_sots_haze():
         item = SyntheticHazeDataset(roots | haze | {"hazes_per_image": 10})[12]
         clear, depth = scenes[1][10:-10, 10:-10] / 255, DEPTH[10:-10, 10:-10, None]
         t = np.exp(-0.8 * depth / depth.max())
-        np.testing.assert_allclose(item["lq"].permute(1, 2, 0), clear * t + 1 - t, atol=1e-6)
+        np.testing.assert_allclose(item["lq"].permute(1, 2, 0), np.round(255 * (clear * t + 1 - t)) / 255, atol=1e-6)
         assert item["result_name"] == "2_3.png"
 
 
