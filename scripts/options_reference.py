@@ -19,47 +19,46 @@ _INTRODUCTION = f"""# Options
 
 <!-- Made by: python scripts/options_reference.py > docs/options.md -->
 
-An option file is YAML in UTF-8, with BasicSR's key names wherever it has one. Paths are relative to the working
-directory. An unknown or doubled key is an error. A file's faults are reported together, before anything is written.
+An option file is YAML in UTF-8, with BasicSR's key names. Paths are relative to the working directory.
+An unknown or doubled key is an error. A file's faults are reported together, before anything is written.
 
 | You write | It means |
 |---|---|
-| `_base_: other.yml` | Inherit from that file, found from this one's folder. In a list of bases, the later ones win. |
-| `_base_: casdyf::train_casdyf_its.yml` | Inherit from a shipped file, as it was installed. This works in any folder. |
-| `_delete_: true` in a section | Replace the inherited section whole |
+| `_base_: other.yml` | Inherit from that file, relative to this one. In a list, later bases win. |
+| `_base_: casdyf::train_casdyf_its.yml` | Inherit from a shipped file |
+| `_delete_: true` in a section | Replace the inherited section |
 | `val: ~` | No value. It turns an inherited section off. |
-| `val:` with nothing under it | Keep the inherited section. Where no section is inherited, an empty key has no value. |
-| `--force_yml train:optim_g:lr=1e-4` | Set any key. Write `null` for `~`, which a shell would expand. |
+| `val:` with nothing under it | Keep the inherited section, if any |
+| `--force_yml train:optim_g:lr=1e-4` | Set any key. Write `null` for `~`. |
 | `4e-4`, `1_000_000` | Numbers |
-| `name: 2024_01_15`, `dataroot_lq: 01` | Names and paths stay as typed |
+| `name: 2024_01_15` | Names and paths stay as typed |
 
-With its aliases and bases written out, a file may have {MOST_CHARACTERS:,} characters, from up to {MOST_FILES} files.
+With its aliases and bases, a file may have {MOST_CHARACTERS:,} characters, from {MOST_FILES} files.
 
 BasicSR's `use_shuffle`, `prefetch_mode`, `num_prefetch_queue`, `pin_memory`, `persistent_workers` and
-`find_unused_parameters` are accepted and change nothing: the loader always shuffles, prefetches and keeps its workers.
+`find_unused_parameters` change nothing: the loader always shuffles, prefetches and keeps its workers.
 """
 _SETTINGS_HEADER = "| Key | Default | Meaning |\n|---|---|---|\n"
-_LOSSES_HEADER = (
-    "[losses.md](losses.md) explains these, and BasicSR's.\n\n| `type` | Arguments and defaults |\n|---|---|\n"
-)
+_LOSSES_HEADER = "| [Loss](losses.md) | Arguments and defaults |\n|---|---|\n"
 
 
 def reference() -> str:
-    networks = {name: kind.contract.settings for name, kind in NETWORKS.items()} | {
-        "spandrel": through_spandrel.Settings
-    }
-    sections = {"The run": _table(DehazeRun), "`datasets.*`": _table(HazeSettings)}
+    networks = {name: kind.contract.settings for name, kind in NETWORKS.items()}
+    networks["spandrel"] = through_spandrel.Settings
+    sections = {"The run": _table(DehazeRun)}
+    sections["`datasets.*`"] = _table(HazeSettings)
     for name, group in DATASET_SETTINGS.items():
-        sections[f"`datasets.*`, for `{name}`"] = _table(group, skip=HazeSettings.model_fields)
-    for name, settings in networks.items():
-        if settings and settings.model_fields:
-            sections[f"`network_g`, for `{name}`"] = _table(settings)
+        sections[f"`datasets.*`, for `{name}`"] = _table(group, HazeSettings)
+    rows = (row for name, settings in networks.items() if settings for row in _rows(settings, f"{name}."))
+    sections["`network_g`, by its `type`"] = _SETTINGS_HEADER + "".join(rows)
     sections["`train.*_opt`"] = _LOSSES_HEADER + "".join(map(_loss_row, LOSSES))
     return _INTRODUCTION + "".join(f"\n## {title}\n\n{text}" for title, text in sections.items())
 
 
-def _table(group: type[BaseModel], skip: Collection[str] = ()) -> str:
-    return _SETTINGS_HEADER + "".join(_rows(group, skip=skip))
+def _table(group: type[BaseModel], base: type[BaseModel] | None = None) -> str:
+    """Leave out the keys that `group` inherits from `base`."""
+    inherited = base.model_fields.keys() - inspect.get_annotations(group) if base else ()
+    return _SETTINGS_HEADER + "".join(_rows(group, skip=inherited))
 
 
 def _loss_row(loss: type) -> str:
@@ -92,7 +91,7 @@ def _as_yaml(value: Any) -> str:
 
 def _meaning(field: FieldInfo) -> str:
     choices = [f"`{choice}`" for choice in get_args(field.annotation) if isinstance(choice, str)]
-    listed = f" One of {', '.join(choices)}." if len(choices) > 1 else ""
+    listed = f" ({', '.join(choices)})" if any(x not in (field.description or "") for x in choices[1:]) else ""
     return " ".join(f"{field.description or ''}{listed}".split()).replace("|", r"\|")
 
 

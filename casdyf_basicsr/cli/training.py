@@ -1,6 +1,5 @@
 """demo, train, test and options."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -17,8 +16,6 @@ def demo(
     steps: Annotated[int | None, typer.Option(min=1, help="Training steps, in place of its option file's.")] = None,
 ) -> None:
     """Train a narrow CasDyF-Net on synthetic haze, and score it on a photo it never saw."""
-    # Before PyTorch loads. Threads that spin while they wait make small steps 4× slower beside a busy program.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     from ..workflows.demo import run_demo
 
     before, after, picture = run_demo(steps)

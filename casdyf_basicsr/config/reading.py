@@ -13,9 +13,12 @@ from pickle import UnpicklingError
 from typing import Any
 
 from ..utils.errors import CasdyfError, one_line
-from .shipped import SHIPPED
+from ..utils.files import write_atomically
 from .values import BARE, MOST_CHARACTERS, Parser, is_text
 
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the shipped option files inside the package; a checkout has them beside it.
+SHIPPED = _PACKAGE / "option_files" if (_PACKAGE / "option_files").is_dir() else _PACKAGE.parent / "options"
 MOST_FILES = 32
 _SHIPPED_PREFIX = "casdyf::"  # as mmengine names another package's files
 Options = dict[str, Any]
@@ -28,6 +31,17 @@ def read_options(path: Path, overrides: Sequence[str] = ()) -> Options:
     for override in overrides:
         _override(options, override, parser)
     return _without_markers({key: value for key, value in options.items() if value is not BARE})
+
+
+def copy_shipped(folder: Path, overwrite: bool = False) -> int:
+    """Copy the shipped files into `folder`, and return their number. No edit is lost without `overwrite`."""
+    contents = {folder / path.relative_to(SHIPPED): path.read_bytes() for path in sorted(SHIPPED.rglob("*.yml"))}
+    edited = [path for path, content in contents.items() if path.exists() and path.read_bytes() != content]
+    if edited and not overwrite:
+        raise CasdyfError(f"{edited[0]} differs from the shipped file. Choose another folder, or pass --overwrite.")
+    for path, content in contents.items():
+        write_atomically(path, content)
+    return len(contents)
 
 
 def import_custom(modules: Sequence[str]) -> None:

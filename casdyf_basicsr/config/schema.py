@@ -1,6 +1,5 @@
 """Checking options as a whole, and filling in their defaults."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -17,13 +16,12 @@ from ..metrics.choosing import metrics_for, open_metric
 from ..metrics.settings import ValidationSettings
 from ..models import DehazeModel
 from ..models.optimizers import optimizer_class
-from ..runs.settings import LoggerSettings, OptimizerSettings, PathSettings, TrainSettings, for_networks, network_names
+from ..runs.settings import LoggerSettings, OptimizerSettings, PathSettings, TrainSettings, network_names, with_keys_of
 from ..utils.checked import Checked, FolderName, check, check_arguments, misspelt, try_check, unknown_keys
 from ..utils.errors import CasdyfError, Faults
-from ..utils.registries import arguments_of, lookup
+from ..utils.registries import Kind, arguments_of, lookup
 from ..weights import architecture
 from .batches import batch_faults
-from .classes import missing_classes, section_of
 from .reading import import_custom
 
 DATASET_SETTINGS: dict[str, type[LoaderSettings]] = {
@@ -36,14 +34,13 @@ Names = Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str)
 
 class CustomImports(Checked):
     imports: Names
-    """If the section is there: modules to import first, so that the classes which they register can be named.
-    The working directory is added to `sys.path` for them."""
+    """Modules that register your classes. The working directory is searched too."""
     allow_failed_imports: Literal[False] = Field(False, exclude=True)
 
 
 class DistParams(Checked):
     backend: Literal["nccl", "gloo"] = "nccl"
-    """For GPUs. The CPU always uses gloo."""
+    """For GPUs. The CPU uses gloo."""
     port: int | None = None
     """For `--launcher slurm`."""
 
@@ -54,30 +51,25 @@ class Run(Checked):
     name: FolderName
     """The run's folder."""
     model_type: str = "DehazeModel"
-    """A [subclass](training-step.md) of `DehazeModel` has the same keys, and may add its own.
-    With another model, such as `SRModel`, only the data sets and the network are checked."""
+    """Or [`MeanTeacherModel`](real-haze.md), a [subclass](training-step.md), or [another model](training.md#other-models)."""
     scale: Literal[1] = 1
-    """Results have their input's size."""
     num_gpu: Literal["auto"] | NonNegativeInt = "auto"
-    """`auto` gives each rank a GPU if there is one; 0 is the CPU. Several GPUs take torchrun."""
+    """0 is the CPU. Several GPUs take torchrun."""
     manual_seed: int | None = Field(None, ge=0, lt=2**31)
-    """Decides the first weights and every sample. Without it, one is drawn and saved."""
+    """Without it, one is drawn and saved."""
     custom_imports: CustomImports | None = None
     dist_params: DistParams = DistParams()
     datasets: dict[str, Section | None]
-    """`train`, `train_2`, ..., then `val`, `val_2`, ...; in a test file `test`, `test_2`, ....
-    `~` drops an inherited set."""
+    """`train`, `train_NAME`, `val` and `val_NAME`; in a test file, `test` and `test_NAME`."""
     test_sets: Names = Field(default_factory=list)
-    """The `name`s of validation sets that are test sets. They are scored, but never choose `net_g_best.pth`,
-    and their scenes are left out of training. The shipped recipes list the benchmarks' test sets."""
+    """The `name`s of validation sets that are [test sets](training.md#test-sets-and-validation-sets)."""
     network_g: Section | None = None
-    """A registered network and its arguments. Pretrained weights fill in what this leaves out."""
+    """A network and its arguments. Pretrained weights fill in the rest."""
 
 
 class DehazeRun(Run):
     network_d: Section | None = None
-    """A registered discriminator and its arguments, for [adversarial training](adversarial.md).
-    A subclass may have [any `network_NAME`](training-step.md#more-networks)."""
+    """A [discriminator](adversarial.md). A subclass may have [any `network_NAME`](training-step.md#more-networks)."""
     path: PathSettings = PathSettings()
     train: TrainSettings | None = None
     val: ValidationSettings | None = ValidationSettings()
@@ -99,11 +91,8 @@ class _ForeignRun(Run, extra="allow"):
 
 def check_options(options: Section, is_train: bool) -> Section:
     """Return the options with their defaults, or raise all their faults together."""
-    faults = Faults()
-    with faults.noted():
-        import_custom_section(options)
-    faults.raise_any()  # or every class of theirs would be called unknown
-    model = None
+    import_custom_section(options)  # raises at once, or every class of theirs would be called unknown
+    faults, model = Faults(), None
     with faults.noted():
         model = lookup("MODEL", options.get("model_type", "DehazeModel"), "model_type")
     group = _group_for(model, options, faults)
@@ -147,20 +136,41 @@ def import_custom_section(options: Section) -> None:
         import_custom(check(CustomImports, options["custom_imports"], "custom_imports").imports)
 
 
+def missing_classes(options: Section) -> list[str]:
+    """Return a message for each model, data set, network, loss and metric that isn't registered."""
+    named: dict[Kind, Section] = {
+        "MODEL": {"model_type": {"type": options["model_type"]}} if "model_type" in options else {},
+        "DATASET": {f"datasets.{key}": x for key, x in section_of(options, "datasets").items()},
+        "ARCH": {key: x for key, x in options.items() if str(key).startswith("network_")},
+        "LOSS": {f"train.{key}": x for key, x in section_of(options, "train").items() if str(key).endswith("_opt")},
+        "METRIC": {f"val.metrics.{key}": x for key, x in section_of(section_of(options, "val"), "metrics").items()},
+    }
+    faults = Faults()
+    for kind, sections in named.items():
+        for at in (at for at in sections if "type" in section_of(sections, at)):
+            with faults.noted():
+                lookup(kind, sections[at]["type"], at)
+    return faults.found
+
+
+def section_of(options: Section, key: str) -> Section:
+    """Return `options[key]`, or an empty section if that is none, which the schema reports."""
+    return options[key] if isinstance(options.get(key), dict) else {}
+
+
 def _group_for(model: Any, options: Section, faults: Faults) -> type[Run]:
-    if model is DehazeModel:
-        return DehazeRun
     if not (isinstance(model, type) and issubclass(model, DehazeModel)):
         return _ForeignRun
-    names = network_names(options)
-    train: Any = for_networks(model.Settings, names) | None
+    is_subclass = model is not DehazeModel  # which may have more networks, and top-level keys of its own
+    networks = {f"network_{name}": {} for name in network_names(options) if is_subclass}
+    train: Any = with_keys_of(model.Settings, networks, section_of(options, "train")) | None
     group = create_model(
         "Run",
-        __base__=for_networks(_SubclassRun, names),
-        path=(for_networks(PathSettings, names), PathSettings()),
+        __base__=with_keys_of(_SubclassRun if is_subclass else DehazeRun, networks),
+        path=(with_keys_of(PathSettings, networks), PathSettings()),
         train=(train, None),
     )
-    keys = [str(key) for key in options if not re.fullmatch("network_[a-z][a-z0-9_]*", str(key))]
+    keys = [str(key) for key, value in options.items() if is_subclass and value is not None]
     faults.add(*unknown_keys(misspelt(keys, group.model_fields), group.model_fields, "top level"))
     return group
 
@@ -177,12 +187,7 @@ def _check_datasets(sections: Section, is_train: bool, faults: Faults) -> dict[s
     for key, section in given.items():
         at, phase = f"datasets.{key}", key.split("_")[0]
         if phase not in ("val", "train" if is_train else "test"):
-            known = (
-                "a training file has train, train_2, ..., val, val_2, ..."
-                if is_train
-                else "a test file has test, test_2, ..."
-            )
-            faults.add(f"{at}: {known}")
+            faults.add(f"{at}: a training file has train, train_2, ..., val, val_2, ...; a test file test, test_2, ...")
         group: type[LoaderSettings] = _ForeignDataset
         with faults.noted():
             if lookup("DATASET", section.get("type"), at).__module__.startswith("casdyf_basicsr."):
@@ -229,8 +234,10 @@ def _step_faults(model: Any, options: Section) -> list[str]:
     is_ours = model.compute_losses is DehazeModel.compute_losses
     adversarial = options.get("network_d") is not None and (is_ours or train.get("gan_opt") is not None)
     faults.add(*model.option_faults(options))
-    if (terms := try_check(LossSettings, train, "train", Faults())) and (terms.losses or is_ours):
-        faults.add(*loss_faults(terms.losses, adversarial))
+    given = {key: value for key, value in train.items() if str(key).endswith("_opt")}
+    terms = {key: value for key, value in (dict(LossSettings()) | given).items() if value is not None}
+    if terms or is_ours:
+        faults.add(*loss_faults(terms, adversarial))
     for key in (key for key in map(str, train) if key.startswith("optim_")):
         if optimizer := try_check(OptimizerSettings, train[key], f"train.{key}", Faults()):
             with faults.noted():
@@ -259,9 +266,8 @@ def _stock_model_faults(options: Section) -> list[str]:
         faults.add(*(_discriminator_faults(options) if options.get("network_d") else ["network_d: Field required"]))
         with faults.noted():
             read_gan_loss(train.get("gan_opt"))
-    if (schedule := section_of(train, "scheduler")).get(
-        "type"
-    ) == "CosineAnnealingRestartLR" and "periods" not in schedule:
+    schedule = section_of(train, "scheduler")
+    if schedule.get("type") == "CosineAnnealingRestartLR" and "periods" not in schedule:
         faults.add(f"train.scheduler.periods: {model} needs it, such as [{train.get('total_iter')}]")
     for key in ("pixel_opt", "perceptual_opt"):
         if term := section_of(train, key):

@@ -1,13 +1,19 @@
-"""Whether two images show the same scene, and which of them is the hazy one."""
+"""Whether two images show the same scene, whatever their sizes and compression, and which of them is the hazy one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
+from typing import Any
 
 import cv2
 import numpy as np
+import torch
+from torch import Tensor
 
-_THUMBNAIL = (64, 64)
+from ..images import to_tensor
+from .sources import for_each
+
+_EDGES_SIZE, _TWIN_SIZE = (64, 64), (32, 32)
 _FLAT = 1e-4
 # Different scenes agree by about 0, and Dense-Haze's thickest haze still agrees with its clear image by about 0.2.
 _LEAST_AGREEMENT = 0.1
@@ -23,7 +29,7 @@ class Edges:
 
     @classmethod
     def of(cls, rgb: np.ndarray) -> "Edges":
-        small = cv2.resize(rgb, _THUMBNAIL, interpolation=cv2.INTER_AREA) / np.float32(np.iinfo(rgb.dtype).max)
+        small = cv2.resize(rgb, _EDGES_SIZE, interpolation=cv2.INTER_AREA) / np.float32(np.iinfo(rgb.dtype).max)
         gradients = np.stack([small[1:, 1:] - small[1:, :-1], small[1:, 1:] - small[:-1, 1:]])
         gradients -= np.stack([cv2.blur(gradient, (9, 9)) for gradient in gradients])  # haze brings slopes of its own
         lengths = np.hypot(*gradients)
@@ -55,3 +61,32 @@ def different_scenes(pairs: Sequence[Likeness]) -> list[Likeness]:
 
 def look_swapped(pairs: Sequence[Likeness]) -> bool:
     return bool(pairs) and median(pair.contrast for pair in pairs) > 1.05
+
+
+def thumbnail(rgb: np.ndarray) -> Tensor:
+    return to_tensor(cv2.resize(rgb, _TWIN_SIZE, interpolation=cv2.INTER_AREA)).flatten()
+
+
+def twins(images: Iterable[tuple[str, Tensor]], others: Mapping[str, Tensor]) -> Iterator[tuple[str, str]]:
+    """Yield each image's name with that of its twin, whose thumbnail differs by under a tenth of its contrast."""
+    if not others:
+        return
+    names, known = list(others), torch.stack(list(others.values()))
+    lengths = known.square().sum(1)
+    for name, small in images:
+        nearest = int((lengths - 2 * (known @ small)).argmin())
+        contrast = small.view(3, -1).var(1).mean().sqrt()
+        if (known[nearest] - small).square().mean().sqrt() <= 0.1 * contrast + 0.5 / 255:
+            yield name, names[nearest]
+
+
+def shared_scenes(training_set: Any, test_set: Any) -> set[str]:
+    """Return the names of the clear training images that `test_set` has too. Both are data sets of ours."""
+    side = -1 if training_set.clear else 0  # an unpaired set has only hazy images to compare
+    return {name for name, _ in twins(_thumbnails(training_set, side), dict(_thumbnails(test_set, side)))}
+
+
+def _thumbnails(dataset: Any, side: int) -> Iterator[tuple[str, Tensor]]:
+    source, names = dataset.image_files()[side]
+    description = f"Looking for test scenes: {source.root}"
+    return for_each(lambda name: thumbnail(source.rgb(name)), list(dict.fromkeys(names)), description)

@@ -1,7 +1,7 @@
 """Building an LMDB in BasicSR's format."""
 
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from uuid import uuid4
 
@@ -10,8 +10,7 @@ import lmdb
 from ..images import decode
 from ..utils.errors import CasdyfError, one_line
 from ..utils.files import PARTIAL_PREFIX
-from ..utils.progress import track
-from .sources import META_FILE, Source, lmdb_key, open_source
+from .sources import META_FILE, Source, for_each, lmdb_key, open_source
 
 _FILES_PER_COMMIT = 64
 _MAX_KEY_BYTES = 511
@@ -55,12 +54,11 @@ def _fill(folder: Path, source: Source) -> None:
         return content, f"{name} ({height},{width},{channels}) 1\n"
 
     size = 2**24 + sum((source.root / name).stat().st_size + _SLACK_PER_FILE for name in source.names)
-    lines = []
-    with lmdb.open(str(folder), map_size=size, sync=False) as database, ThreadPoolExecutor(8) as pool:
-        for start in track(range(0, len(source.names), _FILES_PER_COMMIT), f"Storing {len(source.names)} images"):
-            names = source.names[start : start + _FILES_PER_COMMIT]
+    lines, loaded = [], for_each(load, source.names, f"Storing {len(source.names)} images")
+    with lmdb.open(str(folder), map_size=size, sync=False) as database:
+        while files := list(islice(loaded, _FILES_PER_COMMIT)):
             with database.begin(write=True) as transaction:
-                for name, (content, line) in zip(names, pool.map(load, names), strict=True):
+                for name, (content, line) in files:
                     transaction.put(lmdb_key(name), content)
                     lines.append(line)
         database.sync(True)

@@ -1,7 +1,6 @@
 """NYU-Depth-v2 (Silberman et al., 2012), from which ITS and SOTS indoor were made: its file, and its test scenes."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,7 @@ import cv2
 import numpy as np
 
 from ..utils.errors import CasdyfError, one_line
-from ..utils.progress import track
-from .sources import Source
+from .sources import Source, for_each
 
 SOTS_SIGNATURES = Path(__file__).with_name("sots_indoor.npy")
 """The `signature` of NYU's scenes 1400 to 1449: whole, with SOTS's border cut, and in two usual crops. 50×4×9×12."""
@@ -73,9 +71,7 @@ def sots_scenes(source: Source, names: Sequence[str]) -> set[str]:
             return (known @ _unit(signature(source.rgb(name)))).max() > _SAME_SCENE
         return False
 
-    with ThreadPoolExecutor(8) as pool:
-        found = track(pool.map(is_known, names), f"Looking for scenes of SOTS indoor: {source.root}", len(names))
-        return {name for name, is_sots in zip(names, found, strict=True) if is_sots}
+    return {name for name, is_sots in for_each(is_known, names, f"Looking for SOTS indoor in {source.root}") if is_sots}
 
 
 def _unit(grid: np.ndarray) -> np.ndarray:

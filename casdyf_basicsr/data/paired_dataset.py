@@ -37,18 +37,17 @@ class PairedSettings(HazeSettings):
     dataroot_lq: Folder
     """The hazy images. Sub-folders are searched too."""
     dataroot_gt: Folder | None = None
-    """The clear images. A `train_NAME` may have none. So may a test set, which metrics that need none then score."""
+    """The clear images. Only `train` needs them."""
     dataroot_t: Folder | None = None
-    """Grey transmission maps, such as ITS's `trans`. Items then hold `t` and `A`, as [targets](outputs.md)."""
+    """Transmission maps, for the [targets](outputs.md#targets) `t` and `A`."""
     meta_info_file: str | None = None
-    """Use only the images that this text file lists, one on each line. As in BasicSR, it names the clear ones."""
+    """Use only the images that this file lists, one a line. As in BasicSR, it names the clear ones."""
     filename_tmpl: Template | None = None
-    """The hazy images' names, such as `'input_{}_*'`: `{}` is the part that a pair shares, and `*` is any text.
-    Without either template, the rule is found from the names."""
+    """A [template](datasets.md#how-images-are-paired) of the hazy images' names."""
     filename_tmpl_gt: Template | None = None
-    """The clear images' names likewise, such as `'target_{}'`."""
+    """The same for the clear images."""
     crop_share: Scale | None = None
-    """Each crop covers from this share to all of the image's sides, and is resized to `gt_size`."""
+    """Crop from this share to all of each side, and resize to `gt_size`."""
 
     @model_validator(mode="after")
     def _has_the_clear_images_that_it_needs(self) -> Self:

@@ -88,12 +88,7 @@ def pair(hazy: Source, clear: Source, rule: Rule | None = None) -> tuple[Pairs, 
         return _pair_names(*_two_sides(hazy, rule), hazy, clear, rule)
     if clear_root.is_relative_to(hazy_root) or hazy_root.is_relative_to(clear_root):
         raise CasdyfError(f"One of {hazy.root} and {clear.root} lies inside the other: name the two image folders.")
-    try:
-        return _pair_names(hazy.names, clear.names, hazy, clear, rule)
-    except CasdyfError as error:
-        if not _pair_better_swapped(hazy.names, clear.names, rule):
-            raise
-        raise CasdyfError(f"{error} Are the hazy and clear folders swapped? They pair the other way round.") from None
+    return _pair_names(hazy.names, clear.names, hazy, clear, rule)
 
 
 def listed_pairs(pairs: Pairs, meta_info_file: Path) -> Pairs:
@@ -132,20 +127,13 @@ def _pair_names(
         example = " with ".join(pairs[0])
         context = f"{len(pairs)} of {len(hazy_names)} images pair by {rule.description}, such as {example}"
     else:
-        context = f"None of the {len(hazy_names)} images pairs. A clear one is called {clear_names[0]}"
+        context = f"None of the {len(hazy_names)} images pairs. Are the sides swapped? A clear one is {clear_names[0]}"
     advice = "For other ways of naming, set filename_tmpl and filename_tmpl_gt (see docs/datasets.md)"
     raise CasdyfError(f"{hazy.path(name)} has {fault}. {context}. {advice}.")
 
 
 def _stems(names: Iterable[str]) -> list[str]:
     return [folder_and_stem(name)[1] for name in names]
-
-
-def _pair_better_swapped(hazy_names: Sequence[str], clear_names: Sequence[str], rule: Rule | None) -> bool:
-    """Whether a rule with a direction pairs every image of the other side."""
-    hazy, clear = _stems(clear_names), _stems(hazy_names)
-    rule = rule or best_rule(hazy, clear)
-    return set(hazy).isdisjoint(clear) and set(map(rule.hazy_key, hazy)) <= set(map(rule.clear_key, clear)) - {""}
 
 
 def _two_sides(source: Source, rule: Rule | None) -> tuple[list[str], list[str]]:

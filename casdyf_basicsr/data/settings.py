@@ -16,30 +16,30 @@ _STAGED = ("gt_sizes", "mini_batch_sizes", "image_scales", "frozen_batch_norm")
 
 class IoBackend(Checked):
     type: Literal["disk", "lmdb"] = "disk"
-    """`disk` reads folders; `lmdb` reads what `casdyf lmdb` or BasicSR built."""
+    """`disk` or [`lmdb`](datasets.md#lmdb)."""
 
 
 class LoaderSettings(Checked):
     name: FolderName = "data"
-    """Its name in logs, curves and folders."""
+    """For logs, curves and folders."""
     type: str
     """`PairedHazeDataset`, `SyntheticHazeDataset`, or any registered set whose items hold `lq` and `gt`."""
     batch_size_per_gpu: PositiveInt = 8
-    """Training images per step on each rank."""
+    """On each rank."""
     num_worker_per_gpu: int = Field(4, ge=0)
-    """Loader workers for each rank. Their number never changes the result."""
+    """Their number never changes the result."""
     dataset_enlarge_ratio: PositiveInt = 1
-    """Passes over the data that the log calls one epoch."""
+    """Passes over the data in one epoch."""
     iters: list[PositiveInt] | None = None
-    """To change the crop, batch or scale during training: the steps in each stage. The last goes on to `total_iter`."""
+    """Steps in each [stage](training.md#stages)."""
     gt_sizes: list[Size] | None = None
-    """Each stage's crop, in place of `gt_size`."""
+    """Each stage's `gt_size`."""
     mini_batch_sizes: list[PositiveInt] | None = None
-    """Each stage's batch on each rank, in place of `batch_size_per_gpu`."""
+    """Each stage's `batch_size_per_gpu`."""
     frozen_batch_norm: list[bool] | None = None
-    """For each stage of `train`: BatchNorm uses its running statistics and leaves them alone. A batch may then be 1."""
+    """For each stage: BatchNorm uses its running statistics."""
     join: bool | None = None
-    """`false` keeps a paired `train_NAME` out of the [joined batch](training-step.md#several-training-sets)."""
+    """`false` keeps it out of the [joined batch](training-step.md#several-training-sets)."""
     # BasicSR fills these in.
     phase: str = Field("train", exclude=True)
     scale: Literal[1] = Field(1, exclude=True)
@@ -64,21 +64,21 @@ class LoaderSettings(Checked):
 class HazeSettings(LoaderSettings):
     io_backend: IoBackend = IoBackend()
     split: str = Field("all", pattern=r"^(all|(first|last|all_but_last)_[1-9][0-9]*)$")
-    """`all`, `first_N`, `last_N` or `all_but_last_N`, counted in clear images, in natural order."""
+    """`all`, `first_N`, `last_N` or `all_but_last_N` clear images, in natural order."""
     gt_size: Size | None = None
-    """The training crop: one side, or `[height, width]`. Smaller images are padded by reflection."""
+    """The crop: a side, or `[height, width]`. Smaller images are reflected."""
     image_scale: Scale = 1
-    """Shrink the images by this factor, before any crop."""
+    """Shrink the images before cropping."""
     image_scales: list[Scale] | None = None
-    """Each stage's factor, in place of `image_scale`."""
+    """Each stage's `image_scale`."""
     use_hflip: bool = False
-    """Mirror half of the training crops."""
+    """Mirror at random."""
     use_rot: bool = False
-    """Also flip them vertically and transpose them at random."""
+    """Flip vertically and transpose at random."""
     keep_test_scenes: bool = False
-    """Also train on the scenes that a set in `test_sets` has too, as many published results on OTS do."""
+    """Also train on scenes that a set in `test_sets` has."""
     keep_decoded: bool = False
-    """Hold the decoded images in memory, for small sets of large images. The limit is 8 GiB a folder."""
+    """Hold the decoded images in memory, up to 8 GiB a folder."""
 
     @model_validator(mode="after")
     def _crop_defaults_to_the_first_stages(self) -> Self:

@@ -2,11 +2,12 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from posixpath import splitext
 from threading import Lock
+from typing import TypeVar
 
 import lmdb
 import numpy as np
@@ -14,9 +15,12 @@ import torch
 
 from ..images import decode, list_images, natural_key
 from ..utils.errors import CasdyfError, one_line
+from ..utils.progress import track
 
+Value = TypeVar("Value")
 MAX_KEPT_BYTES = 8 * 2**30
 META_FILE = "meta_info.txt"
+_READ_AHEAD = 64
 _LAYOUT = "Expected one folder of hazy images and one of clear ones, such as hazy/1_1_0.9.png and clear/1.png"
 
 # LMDB allows one handle per database and process, and a handle can't be pickled.
@@ -50,17 +54,11 @@ class Source(ABC):
     def keep_decoded(self, names: Iterable[str]) -> None:
         """Decode `names` into one tensor, which workers share under both fork and spawn."""
         names, images, places, size = list(dict.fromkeys(names)), [], {}, 0
-        with ThreadPoolExecutor(8) as pool:
-            for start in range(0, len(names), 8):
-                batch = names[start : start + 8]
-                for name, image in zip(batch, pool.map(self.rgb, batch), strict=True):
-                    places[name] = (size, image.shape, image.dtype)
-                    images.append(image.reshape(-1).view(np.uint8))
-                    size += image.nbytes
-                if size > MAX_KEPT_BYTES:
-                    raise CasdyfError(
-                        f"{self.root} is over {MAX_KEPT_BYTES >> 30} GiB decoded: set keep_decoded: false."
-                    )
+        for name, image in for_each(self.rgb, names, f"Decoding {self.root}"):
+            places[name] = (size, image.shape, image.dtype)
+            images.append(image.reshape(-1).view(np.uint8))
+            if (size := size + image.nbytes) > MAX_KEPT_BYTES:
+                raise CasdyfError(f"{self.root} is over {MAX_KEPT_BYTES >> 30} GiB decoded: set keep_decoded: false.")
         self._kept, self._places = torch.from_numpy(np.concatenate(images)), places
 
 
@@ -116,6 +114,14 @@ def _close_handles() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_close_handles)
+
+
+def for_each(job: Callable[[str], Value], names: Sequence[str], description: str) -> Iterator[tuple[str, Value]]:
+    """Yield each name with its result, in order, and show the progress. Threads work only a little ahead."""
+    with ThreadPoolExecutor() as pool:
+        chunks = (names[start : start + _READ_AHEAD] for start in range(0, len(names), _READ_AHEAD))
+        results = (result for chunk in chunks for result in pool.map(job, chunk))
+        yield from zip(names, track(results, description, len(names)), strict=True)
 
 
 def lmdb_key(name: str) -> bytes:

@@ -10,9 +10,9 @@ from typing import Any
 from ..config import check_options, read_options
 from ..config.batches import batch_faults
 from ..config.schema import DATASET_SETTINGS, import_custom_section
-from ..data.overlap import shared_scenes
+from ..data.likeness import shared_scenes
 from ..data.stages import training_sets
-from ..losses import build_gan_loss, build_objective
+from ..losses import build_objective
 from ..models import DehazeModel
 from ..models.adversarial import try_crops
 from ..models.optimizers import Optimizer
@@ -83,7 +83,6 @@ def try_model(opt: Options, faults: Faults) -> None:
 
 def _try_training(opt: Options, model: type[DehazeModel], faults: Faults) -> None:
     settings = train_settings(model.Settings, opt)
-    adversarial = bool(opt["network_d"]) and "gan_opt" in settings.losses
     for name in network_names(opt):
         with faults.noted():
             network, section = starting_network(opt, name)
@@ -91,11 +90,9 @@ def _try_training(opt: Options, model: type[DehazeModel], faults: Faults) -> Non
                 faults.add(*batch_faults(opt["datasets"], opt["train"], section["type"]))
             if name in settings.optimizers:
                 Optimizer(network, settings.optimizers[name], f"train.optim_{name}")
-            for data in training_sets(opt["datasets"]).values() if name == "d" and adversarial else ():
+            for data in training_sets(opt["datasets"]).values() if name == "d" and settings.adversarial else ():
                 try_crops(network.to("cuda" if opt["num_gpu"] else "cpu"), data)
-    build_objective(settings.losses, adversarial)
-    if adversarial:
-        build_gan_loss(settings.losses)
+    build_objective(settings.losses, settings.adversarial)
 
 
 def refuse_inputs_within(root: Path, opt: Options) -> None:

@@ -12,28 +12,25 @@ import torch
 from torch import Tensor, nn
 
 from ..utils.errors import CasdyfError, one_line
-from .settings import plain_terms, read_gan_loss, read_term
+from .settings import read_gan_loss, read_term
 from .term import Named, Term, shape_of
 
 logger = logging.getLogger("basicsr")
 
 
 class Objective(nn.Module):
-    """Computes each term. `names` are their curves in the log, and `graphs` says if a CUDA graph can capture them.
+    """Computes each term. `names` are their curves in the log, and `graphs` says if a CUDA graph can capture them."""
 
-    `targets` are the keys of a batch, beside `lq` and `gt`, that they may ask for.
-    """
-
-    def __init__(self, *losses: nn.Module) -> None:
-        """A loss that is not yet a `Term` counts as `pixel_opt`."""
+    def __init__(self, *losses: nn.Module, gan_loss: nn.Module | None = None) -> None:
+        """A loss that is not yet a `Term` counts as `pixel_opt`. `gan_loss` is left to the model to compute."""
         super().__init__()
         terms = [loss if isinstance(loss, Term) else Term(loss) for loss in losses]
-        self.terms = nn.ModuleList(terms)
+        self.terms, self.gan_loss = nn.ModuleList(terms), gan_loss
         self.names = [name for term in terms for name in term.names]
         self.graphs = all(term.graphs for term in terms)
-        self.targets = sorted({term.target for term in terms if term.inputs.target} - {"lq", "gt"})
         self._terms, self._reported = terms, False
-        self.summary = " + ".join(f"{' + '.join(term.names)} ({type(term.loss).__name__})" for term in terms)
+        described = [f"{' + '.join(term.names)} ({type(term.loss).__name__})" for term in terms]
+        self.summary = " + ".join(described + [f"l_g_gan ({type(gan_loss).__name__})"] * (gan_loss is not None))
         for name, uses in Counter(self.names).items():
             if uses > 1:
                 keys = " and ".join(f"train.{term.key}" for term in terms if name in term.names)
@@ -59,22 +56,15 @@ class Objective(nn.Module):
 
 
 def build_objective(sections: Mapping[str, Mapping[str, Any]], adversarial: bool = False) -> Objective:
-    """Build the `train.*_opt` sections, and leave the random number generator as it was.
-
-    If the run is `adversarial`, `gan_opt` is left to `build_gan_loss`.
-    """
+    """Build the `train.*_opt` sections, and leave the random number generator as it was."""
+    sections, terms = dict(sections), []
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*deprecated", module="torchvision")  # how BasicSR asks for VGG
-        return Objective(*(_build_term(key, section) for key, section in plain_terms(sections, adversarial).items()))
-
-
-def build_gan_loss(sections: Mapping[str, Mapping[str, Any]]) -> nn.Module:
-    return _build("gan_opt", *read_gan_loss(sections.get("gan_opt")))
-
-
-def _build_term(key: str, section: Mapping[str, Any]) -> Term:
-    kind, arguments, settings = read_term(key, section)
-    return Term(_build(key, kind, arguments), key, settings)
+        gan_loss = _build("gan_opt", *read_gan_loss(sections.pop("gan_opt"))) if adversarial else None
+        for key, section in sections.items():
+            kind, arguments, settings = read_term(key, section)
+            terms.append(Term(_build(key, kind, arguments), key, settings))
+    return Objective(*terms, gan_loss=gan_loss)
 
 
 def _build(key: str, kind: Any, arguments: Mapping[str, Any]) -> nn.Module:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import Field
 from torch.nn import Module
 
 from ..utils.checked import Checked, check, check_arguments
@@ -16,28 +16,13 @@ Section = dict[str, Any]
 
 
 class LossSettings(Checked):
-    pixel_opt: Section | None = Field({"type": "MultiScaleFrequencyLoss"})
-    """A loss term: a registered loss and its arguments. `~` drops it.
-    Every other key that ends in `_opt`, such as `perceptual_opt`, adds a term. See [losses.md](losses.md)."""
-    more_terms: dict[str, Any] = Field({}, exclude=True)
+    pixel_opt: Any = Field({"type": "MultiScaleFrequencyLoss"})
+    """A [loss term](losses.md), as is every key that ends in `_opt`."""
 
     @property
     def losses(self) -> dict[str, Section]:
-        """The loss terms, by their keys."""
-        terms = {"pixel_opt": self.pixel_opt, **self.more_terms}
-        return {key: section for key, section in terms.items() if section is not None}
-
-    @model_validator(mode="before")
-    @classmethod
-    def _gather_terms(cls, values: Any) -> Any:
-        if not isinstance(values, Mapping):
-            return values
-        terms = {key: value for key, value in values.items() if str(key).endswith("_opt") and key != "pixel_opt"}
-        return {key: value for key, value in values.items() if key not in terms} | {"more_terms": terms}
-
-    @model_serializer(mode="wrap")
-    def _spread_terms(self, serialize: SerializerFunctionWrapHandler) -> Section:
-        return serialize(self) | self.more_terms
+        """The loss terms, by their keys. `with_keys_of` gives a run's settings those beside `pixel_opt`."""
+        return {key: section for key, section in self if key.endswith("_opt") and section is not None}
 
 
 def _class_and_arguments(section: object, at: str) -> tuple[Any, Section]:
@@ -79,18 +64,13 @@ def read_term(key: str, section: object) -> tuple[Any, Section, TermSettings]:
     return kind, arguments, check(TermSettings, ours, at)
 
 
-def plain_terms(sections: Mapping[str, Any], adversarial: bool) -> Section:
-    """With a discriminator, `gan_opt` is no term like the others."""
-    return {key: section for key, section in sections.items() if not (adversarial and key == "gan_opt")}
-
-
 def loss_faults(sections: Mapping[str, object], adversarial: bool = False) -> list[str]:
     """Return what is wrong with `LossSettings.losses`, without building or downloading anything."""
-    faults = Faults()
+    faults, terms = Faults(), dict(sections)
     if adversarial:
         with faults.noted():
-            read_gan_loss(sections.get("gan_opt"))
-    for key, section in plain_terms(sections, adversarial).items():
+            read_gan_loss(terms.pop("gan_opt", None))
+    for key, section in terms.items():
         with faults.noted():
             read_term(key, section)
     return faults.found if sections or adversarial else ["train.pixel_opt: a run needs at least one loss term"]

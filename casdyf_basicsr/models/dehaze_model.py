@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from .. import fast
 from ..data.stages import stage_at, stages_of
 from ..data.stream import FailedBatch
-from ..losses import Named, build_gan_loss, build_objective
+from ..losses import Named, build_objective
 from ..runs.settings import TrainSettings, network_names, suffix, train_settings, wants_sync_batch_norm
 from ..utils import ranks
 from ..utils.errors import CasdyfError
@@ -117,11 +117,9 @@ class DehazeModel(ResumableModel):
         if any(map(has_sync_batch_norm, self.networks.values())):
             logger.info(f"BatchNorm: synchronised across {ranks.world_size()} ranks.")
 
-        adversarial = "d" in self.networks and "gan_opt" in settings.losses
-        self.objective = build_objective(settings.losses, adversarial).to(self.device)
-        self.gan_loss = build_gan_loss(settings.losses).to(self.device) if adversarial else None
-        terms = [self.objective.summary, f"l_g_gan ({type(self.gan_loss).__name__})" * adversarial]
-        logger.info(f"Loss: {' + '.join(filter(None, terms)) or 'compute_losses alone'}")
+        self.objective = build_objective(settings.losses, settings.adversarial).to(self.device)
+        self.gan_loss = self.objective.gan_loss
+        logger.info(f"Loss: {self.objective.summary or 'compute_losses alone'}")
         self._build_step()
         logger.info(f"Precision: {self.step.precision}. CUDA graph: {'on' if self.step.graphed else 'off'}.")
         self.current_iter, self._rates, self._began = 1, [0.0], time.monotonic()

@@ -19,21 +19,21 @@ _TINY = 1e-4
 
 class MeanTeacherSettings(TrainSettings):
     ema_decay: float = Field(0.99, gt=0, lt=1)
-    """The teacher is this average of the student."""
+    """The teacher is this EMA."""
     real_weight: NonNegativeFloat = 1.0
-    """The weight of the L1 loss on pseudo-labels."""
+    """The weight of the loss on pseudo-labels."""
     added_haze: float = Field(0.5, ge=0, lt=1)
-    """The student's copy loses up to this share of its contrast to more haze."""
+    """The most contrast, as a share, that the student's copy loses."""
     added_gamma: float = Field(1.2, ge=1)
-    """It is darkened by a gamma of up to this."""
+    """The largest gamma that darkens it."""
     added_noise: NonNegativeFloat = 0.01
-    """It gets Gaussian noise, with a standard deviation of up to this."""
+    """The largest standard deviation of its noise."""
     min_label_contrast: NonNegativeFloat = 1.1
-    """A pseudo-label is dropped unless it has this many times its photo's contrast."""
+    """Drop a pseudo-label below this multiple of its photo's contrast."""
     min_label_brightness: float = Field(0.85, ge=0, le=1)
-    """A pseudo-label with less than this share of its photo's brightness is brightened to it."""
+    """Brighten one to this share of its photo's brightness."""
     max_label_crushed: float = Field(0.02, ge=0, le=1)
-    """A pseudo-label is dropped if it crushes more than this share of the pixels to black."""
+    """Drop one that crushes more than this share of pixels."""
 
 
 class MeanTeacherModel(DehazeModel):

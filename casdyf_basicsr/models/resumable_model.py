@@ -1,6 +1,7 @@
 """What DehazeModel does between two steps: saving, resuming, validating and stopping."""
 
 import logging
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -53,6 +54,7 @@ class ResumableModel(BaseModel):
             self._streams, self._test_sets = training_sets(opt["datasets"]), opt.get("test_sets", ())
             self.positions = dict.fromkeys(self._streams, 0)
             self._saves, self._saved_step = ranks.rank() == 0, 0
+            self._recorded_modules: set[str] = set()
             self._validated: dict[str, int] = {}
             self._progress: list[Point] = []
             self._began = time.monotonic()  # moved on by all that is no training
@@ -64,7 +66,9 @@ class ResumableModel(BaseModel):
             if self.steps_done != self._saved_step:
                 for name in self.networks:
                     self._save_network(name, self.steps_done)
-                record_later_imports(self.files, self.opt)
+                if sys.modules.keys() - self._recorded_modules:
+                    self._recorded_modules = set(sys.modules)
+                    record_later_imports(self.files, self.opt)
                 weights.write_tensors(self._state(max(epoch, 0)), self.files.state(self.steps_done))
             for name in self.networks:
                 copy_file(self.files.checkpoint(self.steps_done, name), self.files.checkpoint("latest", name))

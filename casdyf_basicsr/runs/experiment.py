@@ -75,6 +75,14 @@ def experiment_behind(files: RunFiles, state: Options, sets: Options) -> Experim
     return _from_saved_options(files, state, sets)
 
 
+def last_options(folder: Path) -> Options:
+    """Return the options of the last start of the run in `folder`."""
+    try:
+        return json.loads(RunFiles(folder).numbered(RECORDS)[-1][1].read_bytes())["options"]
+    except (LookupError, OSError, TypeError, ValueError) as error:
+        raise CasdyfError(f"{folder} is no training run's folder, or its record is damaged.") from error
+
+
 def in_force(starts: list[tuple[int, Path]], step: int) -> Path | None:
     """The last start before `step`. A run that branched off at that very step has only its own."""
     earlier = [path for at, path in starts if at < step]

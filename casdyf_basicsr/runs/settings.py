@@ -1,7 +1,7 @@
 """What can be set on DehazeModel."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from importlib.util import find_spec
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -29,12 +29,12 @@ class OptimizerSettings(Checked, extra="allow"):
     lr: PositiveFloat = 4e-4
     """The peak learning rate."""
     betas: list[Fraction] | None = None
-    """Without it, the optimiser's own default. So too for `eps`."""
+    """Without it, the optimiser's default. Likewise `eps`."""
     eps: PositiveFloat | list[PositiveFloat | None] | None = None
     weight_decay: NonNegativeFloat | None = None
-    """Without it, 0 for Adam and AdamW, and else the optimiser's own default."""
+    """Without it, 0 for Adam and AdamW, else the optimiser's default."""
     param_groups: list[ParamGroup] | None = None
-    """Each has a name pattern `params`, and `lr`, `weight_decay` or `frozen: true`. The first match counts."""
+    """[Groups](training-step.md#optimisers), by name patterns."""
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -53,20 +53,20 @@ class ScheduleSettings(Checked):
         "CosineAnnealingRestartLR"
     )
     eta_min: NonNegativeFloat = 1e-6
-    """Where the cosine or the line ends."""
+    """The final learning rate."""
     periods: list[PositiveInt] = Field(default_factory=list)
-    """Steps in each cosine. Without it there is one. The last is stretched to reach `total_iter`."""
+    """Steps in each cosine. The last is stretched to reach `total_iter`."""
     eta_mins: list[NonNegativeFloat] = Field(default_factory=list)
-    """Where each cosine ends, in place of `eta_min`."""
+    """Each cosine's `eta_min`."""
     restart_weights: list[NonNegativeFloat] = Field(default_factory=list)
-    """Each cosine's or restart's peak, as a share of `lr`. Without it, all are 1."""
+    """Each cosine's or restart's peak, as a share of `lr`."""
     milestones: list[PositiveInt] = Field(default_factory=list)
-    """For the `MultiStep` types: the steps after which the learning rate is multiplied by `gamma`."""
+    """`MultiStep` multiplies the learning rate by `gamma` after these steps."""
     gamma: PositiveFloat = 0.5
     restarts: list[NonNegativeInt] | None = None
-    """For the `MultiStep` types: the steps after which it starts again, with `restart_weights`."""
+    """`MultiStep` starts again after these steps."""
     decay_share: float | None = Field(default=None, gt=0, le=1)
-    """For `ConstantThenLinearLR`: the share of the run, at its end, in which it falls. Without it, half."""
+    """The final share of the run in which `ConstantThenLinearLR` falls. Without it, half."""
 
     @model_validator(mode="after")
     def _fits_its_type(self) -> Self:
@@ -84,41 +84,45 @@ class TrainSettings(LossSettings):
     total_iter: PositiveInt
     """Steps in the run."""
     warmup_iter: int = Field(-1, ge=-1)
-    """Steps over which the learning rate rises to `lr`, before the schedule starts. -1 is none."""
+    """Steps over which the learning rate rises, before the schedule starts."""
     optim_g: OptimizerSettings = OptimizerSettings()
     optim_d: OptimizerSettings | None = None
-    """Trains `network_d`, with the keys and the schedule of `optim_g`. `optim_NAME` trains any `network_NAME`."""
+    """As `optim_g`, for `network_d`."""
     net_d_iters: PositiveInt = 1
-    """With `network_d`: the generator learns only on every so many steps. The discriminator learns on all."""
+    """With `network_d`, the generator learns every so many steps."""
     net_d_init_iters: NonNegativeInt = 0
-    """With `network_d`: the first steps, in which the discriminator learns alone."""
+    """The first steps, in which the discriminator learns alone."""
     scheduler: ScheduleSettings = ScheduleSettings()
     zero_init: list[str] | None = None
-    """Name patterns of `network_g`'s parameters that start at zero, unless there are pretrained weights."""
+    """Name patterns of parameters that start at zero, unless there are pretrained weights."""
     clip_grad_norm: PositiveFloat | None = None
-    """The largest total norm of `network_g`'s gradient."""
+    """The largest norm of `network_g`'s gradient."""
     ema_decay: Fraction = 0
-    """Above 0, an average of the weights and BatchNorm's statistics is kept, validated and saved as `params_ema`."""
+    """Above 0, an EMA is validated, and saved as `params_ema`."""
     precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
-    """`auto` is `fp16` with loss scaling on a GPU, and `fp32` on the CPU. Scores are always float32."""
+    """`fp32`, `fp16` or `bf16`. `auto` is `fp16` on a GPU. Scores are float32."""
     cuda_graph: Literal["auto"] | bool = "auto"
-    """Replay the step as a CUDA graph. `auto` does so for CasDyFNet with the paper's loss and step."""
+    """`auto` records a CUDA graph for CasDyFNet with the paper's step."""
     micro_batches: PositiveInt = 1
-    """Send each batch through in this many equal parts, and add their gradients. BatchNorm then sees one part at a
-    time, so a network that has it gets another gradient than the whole batch's. `recompute` keeps the gradient."""
+    """Gradient accumulation. BatchNorm sees one part of the batch at a time."""
     recompute: bool = False
-    """Compute each block again in the backward pass: far less memory, for the same gradient and a slower step."""
+    """Activation checkpointing: less memory, the same gradient, a slower step."""
     compile: bool = False
-    """Run the network through `torch.compile`. The first step then takes minutes."""
+    """Use `torch.compile`. The first step then takes minutes."""
     sync_batch_norm: Literal["auto"] | bool = "auto"
-    """Synchronise BatchNorm across the ranks. `auto` does so below 8 images at a time on each."""
+    """`auto` synchronises BatchNorm below 8 images at a time on each rank."""
     max_skipped_steps: PositiveInt = 50
-    """The run stops after this many steps in a row with a non-finite loss or gradient."""
+    """Stop after this many non-finite steps in a row."""
 
     @property
     def optimizers(self) -> dict[str, OptimizerSettings]:
         """By the names of their networks, with `g` first."""
         return {key.removeprefix("optim_"): value for key, value in self if isinstance(value, OptimizerSettings)}
+
+    @property
+    def adversarial(self) -> bool:
+        """Whether `gan_opt` trains `network_d`. The check of the options sees to it that all three go together."""
+        return self.optim_d is not None and "gan_opt" in self.losses
 
     @model_validator(mode="after")
     def _warm_up_ends(self) -> Self:
@@ -138,28 +142,26 @@ class TrainSettings(LossSettings):
 
 class PathSettings(Checked):
     pretrain_network_g: str | None = None
-    """Weights to start from or to test: ours, stock BasicSR's or the authors'."""
+    """Weights to start from or to test: ours, BasicSR's or the authors'."""
     param_key_g: str | None = None
-    """Which weights in that file. Without it, `params_ema` if there is one."""
+    """Without it, `params_ema` if there is one."""
     strict_load_g: bool = True
-    """`false` loads the tensors that fit, logs the rest, and accepts code that computes something else."""
+    """`false` loads the tensors that fit, and accepts changed code."""
     pretrain_network_d: str | None = None
-    """Weights for `network_d` to start from. Any `network_NAME` has these three keys."""
+    """This and the next two keys are for `network_d`."""
     param_key_d: str | None = None
-    """As `param_key_g`, for that file."""
     strict_load_d: bool = True
-    """As `strict_load_g`, for that file."""
     resume_state: str | None = None
-    """A `.state` file to continue from. `--auto_resume` prefers the run's own newest."""
+    """A `.state` file. `--auto_resume` prefers the run's newest."""
     experiments_root: str = "experiments"
-    """Where a training run's folder goes."""
+    """The parent of runs' folders."""
     results_root: str = "results"
-    """Where a test's folder goes."""
+    """The parent of tests' folders."""
 
 
 class WandbSettings(Checked):
     project: str | None = None
-    """Mirror the TensorBoard curves to this Weights & Biases project, as BasicSR does."""
+    """Mirror the curves to this Weights & Biases project."""
     resume_id: str | None = None
 
 
@@ -169,9 +171,9 @@ class LoggerSettings(Checked):
     save_checkpoint_freq: PositiveInt = 5000
     """Steps between checkpoints."""
     keep_checkpoints: int | None = Field(default=None, ge=2)
-    """Keep only this many numbered checkpoints. Without it, nothing is deleted."""
+    """Delete all but this many numbered checkpoints."""
     use_tb_logger: bool = True
-    """Write TensorBoard curves under `tb_logger/`."""
+    """Write TensorBoard curves."""
     wandb: WandbSettings | None = None
 
     @model_validator(mode="after")
@@ -192,17 +194,21 @@ def suffix(name: str) -> str:
     return "" if name == "g" else f"_{name}"
 
 
-def for_networks(group: type[Group], names: list[str]) -> type[Group]:
-    """Return `group` with each of its keys that end in `_d`, such as `optim_d`, for the networks `names` too."""
-    fields = {key: (field.annotation, field.default) for key, field in group.model_fields.items() if key[-2:] == "_d"}
-    more: dict[str, Any] = {
-        f"{key[:-1]}{name}": x for key, x in fields.items() for name in names if name not in ("g", "d")
-    }
+def with_keys_of(group: type[Group], options: Mapping[str, Any], train: Collection[Any] = ()) -> type[Group]:
+    """Return `group` with the keys that depend on the options.
+
+    Those are each key that ends in `_d`, such as `optim_d`, for every further network, and the loss terms in `train`.
+    """
+    more: dict[str, Any] = {key: (Any, None) for key in map(str, train) if re.fullmatch("(?!_).*_opt", key)}
+    for key, field in group.model_fields.items():
+        if key.endswith("_d"):
+            more |= {f"{key[:-1]}{name}": (field.annotation, field.default) for name in network_names(options)}
+    more = {key: field for key, field in more.items() if key not in group.model_fields}
     return create_model(group.__name__, __base__=group, **more) if more else group
 
 
 def train_settings(group: type[TrainSettings], options: Mapping[str, Any]) -> TrainSettings:
-    return check(for_networks(group, network_names(options)), options["train"], "train")
+    return check(with_keys_of(group, options, options["train"]), options["train"], "train")
 
 
 def wants_sync_batch_norm(setting: Literal["auto"] | bool, images_at_a_time: int, world_size: int) -> bool:

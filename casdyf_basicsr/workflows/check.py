@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
@@ -13,19 +12,16 @@ from torch import Tensor
 from ..config import check_options, read_options
 from ..config.schema import DATASET_SETTINGS
 from ..data import PairedHazeDataset, SyntheticHazeDataset
-from ..data.likeness import Edges, Likeness, compare, different_scenes, look_swapped
-from ..data.overlap import thumbnail, twins
+from ..data.likeness import Edges, Likeness, compare, different_scenes, look_swapped, thumbnail, twins
 from ..data.pairing import trim_border
-from ..data.sources import FolderSource
+from ..data.sources import FolderSource, for_each
 from ..data.stages import training_sets
 from ..images import SUFFIXES, list_photos, passed_over_note, shrink, to_array
 from ..utils.errors import CasdyfError
 from ..utils.files import write_atomically
-from ..utils.progress import track
 from ..utils.registries import lookup
 from ..utils.tables import printable, write_text
 from . import figures
-from .costs import usable_cores
 
 Dataset = PairedHazeDataset | SyntheticHazeDataset
 _PRINTED_PROBLEMS = 20
@@ -118,13 +114,11 @@ def _read_all(dataset: Dataset, key: str) -> Findings:
     else:
         scenes |= {name: [number * dataset.settings.hazes_per_image] for number, name in enumerate(dataset.names)}
     total = Findings()
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        results = pool.map(lambda name: _read_scene(dataset, name, scenes[name]), scenes)
-        for findings in track(results, f"Reading {key}", len(scenes)):
-            total.sizes.update(findings.sizes)
-            total.problems += findings.problems
-            total.thumbnails |= findings.thumbnails
-            total.pairs += findings.pairs
+    for _, findings in for_each(lambda name: _read_scene(dataset, name, scenes[name]), list(scenes), f"Reading {key}"):
+        total.sizes.update(findings.sizes)
+        total.problems += findings.problems
+        total.thumbnails |= findings.thumbnails
+        total.pairs += findings.pairs
     return total
 
 

@@ -1,6 +1,5 @@
 """`casdyf train --minutes`: scaling a run's steps and stages to a time."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,7 +10,7 @@ from ..data.stages import stages_of, training_sets
 from ..host.entry_points import run_pipeline
 from ..host.launch import gpus_per_process
 from ..host.parsing import parse_arguments
-from ..runs.experiment import RECORDS
+from ..runs.experiment import last_options
 from ..runs.files import RunFiles
 from ..runs.progress import read_progress
 from ..utils.errors import CasdyfError
@@ -26,8 +25,8 @@ def train_for(minutes: float, arguments: Sequence[str]) -> None:
     if args.launcher != "none" or len(training_sets(options["datasets"])) > 1 or "cuda_graph" not in options["train"]:
         raise CasdyfError("--minutes needs DehazeModel, one training set and one rank. Set train.total_iter instead.")
     files = RunFiles(Path(options["path"]["experiments_root"], options["name"]))
-    if files.saved_steps() and (records := files.numbered(RECORDS)) and not args.start_over:
-        settings = _scaled(json.loads(records[-1][1].read_bytes())["options"], 1)
+    if files.saved_steps() and not args.start_over:
+        settings = _scaled(last_options(files.root), 1)
     else:
         factor = 60 * minutes / _seconds_needed(options, args.opt, args.force_yml)
         settings = _scaled(options, factor)
@@ -51,12 +50,7 @@ def _seconds_needed(options: dict[str, Any], file: str, overrides: Sequence[str]
         raise CasdyfError("--minutes needs a schedule that follows total_iter, with no periods or milestones.")
     total, firsts = options["train"]["total_iter"], [x.first_step for x in stages_of(options["datasets"]["train"])]
     timed = _TIMED_STEPS["gpu" if gpus_per_process(options["num_gpu"], "none") else "cpu"]
-    trial = [
-        f"train:total_iter={2 * timed * len(firsts)}",
-        "train:warmup_iter=-1",
-        "val=null",
-        "path:resume_state=null",
-    ]
+    trial = [f"train:total_iter={2 * timed * len(firsts)}", "train:warmup_iter=-1", "val=~", "path:resume_state=~"]
     trial += [f"logger={{save_checkpoint_freq: {timed}, keep_checkpoints: 2, use_tb_logger: false}}", "name=.timing"]
     trial += [f"datasets:train:iters={[2 * timed] * len(firsts)}"] if options["datasets"]["train"]["iters"] else []
     with TemporaryDirectory() as folder:
