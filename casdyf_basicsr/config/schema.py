@@ -51,7 +51,7 @@ class Run(Checked):
     name: FolderName
     """The run's folder."""
     model_type: str = "DehazeModel"
-    """Or [`MeanTeacherModel`](real-haze.md), a [subclass](training-step.md), or [another model](training.md#other-models)."""
+    """Or [`MeanTeacherModel`](real-haze.md), a [subclass](training-step.md), or [another](training.md#other-models)."""
     scale: Literal[1] = 1
     num_gpu: Literal["auto"] | NonNegativeInt = "auto"
     """0 is the CPU. Several GPUs take torchrun."""
@@ -162,7 +162,7 @@ def _group_for(model: Any, options: Section, faults: Faults) -> type[Run]:
     if not (isinstance(model, type) and issubclass(model, DehazeModel)):
         return _ForeignRun
     is_subclass = model is not DehazeModel  # which may have more networks, and top-level keys of its own
-    networks = {f"network_{name}": {} for name in network_names(options) if is_subclass}
+    networks: Section = {f"network_{name}": {} for name in network_names(options) if is_subclass}
     train: Any = with_keys_of(model.Settings, networks, section_of(options, "train")) | None
     group = create_model(
         "Run",

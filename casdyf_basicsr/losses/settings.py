@@ -16,7 +16,7 @@ Section = dict[str, Any]
 
 
 class LossSettings(Checked):
-    pixel_opt: Any = Field({"type": "MultiScaleFrequencyLoss"})
+    pixel_opt: Any = Field(default={"type": "MultiScaleFrequencyLoss"})
     """A [loss term](losses.md), as is every key that ends in `_opt`."""
 
     @property
