@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from .. import weights
 from ..data.stages import position_key, training_sets
 from ..inference import Restorer
-from ..metrics.scoring import averages
 from ..metrics.settings import ValidationSettings
 from ..runs.best import BestScores
 from ..runs.code import record_later_imports
@@ -110,7 +109,7 @@ class ResumableModel(BaseModel):
             rows = validation.run(dataloader.dataset, self.stop)
         self._stop_if_asked()
 
-        self.metric_results = averages([scores for _, scores in rows])
+        self.metric_results = validation.set_scores()
         if self.is_train:
             self._validated[name] = self.steps_done
             if name not in self._test_sets:
@@ -134,7 +133,7 @@ class ResumableModel(BaseModel):
     def _note_best(self, name: str, validation: Validation) -> None:
         lower = [key for key, metric in validation.metrics.items() if metric.lower_is_better]
         is_first = name == next(other for other in self._validated if other not in self._test_sets)
-        ranked = {key: value for key, value in self.metric_results.items() if validation.metrics[key].better}
+        ranked = {key: self.metric_results[key] for key, metric in validation.metrics.items() if metric.better}
         if record := self.best.note(name, ranked, lower, self.steps_done, is_first):
             self._save_network("g", "best", best=record)
 
