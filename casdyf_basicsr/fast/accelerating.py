@@ -17,7 +17,7 @@ from .casdyf import full_size_channels
 from .changes import Changes, has_twins
 from .memory import in_available_memory
 from .ops.backend import fixed_backend
-from .recompute import checkpointed, is_recomputed
+from .recompute import checkpointed, is_recomputed, recomputes
 from .twins import run
 from .views import StandIn, WithCompute, WithForward, view_of
 
@@ -78,9 +78,9 @@ def call(network: nn.Module, *args: Any, **kwargs: Any) -> Any:
     network = plain(network)
     found = find_changes(network)
     forward = with_twins(network, found.unchanged)
-    infers = not torch.is_grad_enabled() and not any(module.training for module in network.modules())
+    infers = found.unchanged and not (torch.is_grad_enabled() or any(module.training for module in found.modules))
     with fixed_backend():
-        if found.unchanged and infers and len(args) == 1 and _suit_twins(args, kwargs) and not strips.are_on():
+        if infers and len(args) == 1 and _suit_twins(args, kwargs) and not strips.are_on():
             return in_available_memory(forward, args[0], full_size_channels(network), network in found.unchanged)
         return forward(*args, **kwargs)
 
@@ -113,7 +113,8 @@ def with_twins(network: nn.Module, unchanged: set[nn.Module]) -> nn.Module:
                 stand_ins[id(module)] = view(WithForward, _function=checkpointed(stand_ins[id(module)].forward))
         return id(module) in stand_ins
 
-    visit(network)
+    if unchanged or recomputes():
+        visit(network)
     return stand_ins.get(id(network), network)
 
 

@@ -1,89 +1,81 @@
 """Finding which parts of a network their twins can run, and what was changed in the others.
 
-A part is unchanged if its code has a known fingerprint, nothing is hooked or patched onto it, and its layers are as its
-constructor builds them. The same must hold for all that it contains, and PyTorch itself must not be patched.
-In doubt, a part counts as changed.
+A part is unchanged if its code has a known hash, nothing is hooked or patched onto it, and it matches the one that its
+constructor builds on the meta device. The same must hold for all that it contains, and PyTorch itself must not be
+patched. In doubt, a part counts as changed.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
 from functools import cache
-from typing import Any, NamedTuple
+from itertools import chain
+from operator import call, itemgetter
+from typing import Any
 
 import torch
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 
-from .casdyf import FINGERPRINTS
-from .fingerprints import fingerprint
+from .casdyf import CODE_HASHES
+from .code_hashes import code_hash
 from .patches import is_patched, torch_patches
 from .twins import TWINS
+from .views import HOOKS
 
-HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _BOOKKEEPING = frozenset(vars(nn.Module()))
 _NO_TWIN = "no fast twin"
-
-
-class _Layout(NamedTuple):
-    """A module as its constructor builds it, without its tensors' values."""
-
-    kind: type
-    attributes: dict[str, Any]
-    shapes: dict[str, Any]
-    children: dict[str, "_Layout"]
-
-
-_layouts: dict[tuple[type, str], _Layout] = {}
+_PLAIN_TENSORS = {nn.Parameter, torch.Tensor, FakeTensor}  # a subclass may redefine any operation
+_references: dict[tuple[type, str], "_Reference"] = {}
 
 
 class Changes:
     """`unchanged` holds the outermost parts that twins can run. `changes` names what keeps the others from it."""
 
     def __init__(self, network: nn.Module) -> None:
+        self.modules = modules_of(network)
         self.unchanged: set[nn.Module] = set()
         self._paths: defaultdict[tuple[str, str], set[str]] = defaultdict(set)  # by class and reason
         self._class_change = cache(_class_change)
         self._hooked_globally = any(getattr(nn.modules.module, f"_global{hooks}") for hooks in HOOKS)
-        self._known_code: set[nn.Module] = set()
-        if not has_twins(network):
+        if not any(map(_is_known, set(map(type, self.modules)))):
             return
         for name in (patches := torch_patches()):
             self._paths[f"all that may use {name}", "PyTorch is patched"].add("")
         if not patches:
-            self._check_code(network, "")
-            self._find_unchanged(network, "")
+            self._visit(self.modules, "")
 
     @property
     def changes(self) -> list[str]:
         """Each is named by its path if there is one such module, and else by its class."""
         return [f"{(len(at) == 1 and min(at)) or kind} ({reason})" for (kind, reason), at in self._paths.items()]
 
-    def _check_code(self, module: nn.Module, path: str) -> bool:
-        kind = _kind(module)
+    def _visit(self, modules: list[nn.Module], path: str) -> None:
+        """`modules` are a module and all that it contains."""
+        kind = _unsynchronised(type(module := modules[0]))
         if hasattr(kind, "_viewed"):  # it is accelerated already
-            return False
-        of_class = self._class_change(kind)
-        reason = of_class or ("hooked" if self._hooked_globally else _instance_change(module))
-        if reason and not (reason == _NO_TWIN and kind.__module__.startswith("casdyf_basicsr.")):  # such as a wrapper
-            self._paths[kind.__name__, reason].add("" if of_class else path[1:])
-        known = [self._check_code(child, f"{path}.{name}") for name, child in _children(module)]
-        if all(known) and not reason:
-            self._known_code.add(module)
-        return module in self._known_code
-
-    def _find_unchanged(self, module: nn.Module, path: str) -> None:
-        if hasattr(type(module), "_viewed"):
             return
-        if module in self._known_code and type(module).__name__ in TWINS:
-            differences = list(_differences(module, _as_built(module), path))
-            for layer, at in differences:
-                self._paths[type(layer).__name__, "swapped or modified"].add(at[1:])
-            if not differences:
+        of_class = self._class_change(kind)
+        if reason := of_class or ("hooked" if self._hooked_globally else _instance_change(module)):
+            if not (reason == _NO_TWIN and kind.__module__.startswith("casdyf_basicsr.")):  # a wrapper or an ablation
+                self._paths[kind.__name__, reason].add("" if of_class else path)
+        elif kind.__name__ in TWINS and not any(map(self._class_change, set(map(type, modules)))):
+            if (layer := _first_difference(modules)) is None:
                 self.unchanged.add(module)
                 return
-        for name, child in _children(module):
-            self._find_unchanged(child, f"{path}.{name}")
+            if not _instance_change(layer):  # which is named when the layer is visited
+                at = next(at for at, each in module.named_modules(prefix=path) if each is layer)
+                self._paths[type(layer).__name__, "swapped or modified"].add(at)
+        for name, child in module.named_children():
+            self._visit(modules_of(child), f"{path}.{name}" if path else name)
+
+
+def modules_of(network: nn.Module) -> list[nn.Module]:
+    """Return `network.modules()`, several times as quickly. A module that is used twice is listed twice."""
+    found = [network]
+    for child in network._modules.values():
+        if child is not None:
+            found += modules_of(child) if child._modules else (child,)
+    return found
 
 
 def has_twins(network: nn.Module) -> bool:
@@ -92,27 +84,23 @@ def has_twins(network: nn.Module) -> bool:
 
 def _is_known(kind: type) -> bool:
     """Other networks have classes called `Mlp` or `Down` too."""
-    return kind.__name__ in FINGERPRINTS and kind.__module__.startswith("casdyf_basicsr.archs.casdyf")
+    return kind.__name__ in CODE_HASHES and kind.__module__.startswith("casdyf_basicsr.archs.casdyf")
 
 
-def _children(module: nn.Module) -> list[tuple[str, nn.Module]]:
-    """Unlike `named_children`, list a module that is used twice under both its names."""
-    return [(name, child) for name, child in module._modules.items() if child is not None]
-
-
-def _kind(module: nn.Module) -> type:
-    """Return the module's class. The twins also run the synchronised BatchNorm that training swaps in."""
-    return vars(type(module)).get("unsynchronised", type(module))
+@cache
+def _unsynchronised(kind: type) -> type:
+    """The twins also run the synchronised BatchNorm that training swaps in."""
+    return vars(kind).get("unsynchronised", kind)
 
 
 def _class_change(kind: type) -> str:
-    if is_patched(kind):
+    if is_patched(kind := _unsynchronised(kind)):
         return "patched"
     if kind.__module__.startswith(nn.__name__):
         return ""
     if not _is_known(kind):
         return _NO_TWIN
-    return "" if fingerprint(kind) == FINGERPRINTS[kind.__name__] else "edited"
+    return "" if code_hash(kind) == CODE_HASHES[kind.__name__] else "edited"
 
 
 def _instance_change(module: nn.Module) -> str:
@@ -121,20 +109,56 @@ def _instance_change(module: nn.Module) -> str:
     if any(map(callable, vars(module).values())):
         return "patched"
     weights = [x for x in module._parameters.values() if x is not None]
-    if any(type(x) not in (nn.Parameter, torch.Tensor, FakeTensor) for x in weights):  # it may redefine any operation
+    if any(type(x) not in _PLAIN_TENSORS for x in weights):
         return "weights of a tensor subclass"
     return "16-bit weights" if any(x.itemsize < 4 for x in weights) else ""
 
 
-def _as_built(part: nn.Module) -> _Layout | None:
+class _Reference:
+    """Modules as their constructor builds them. A comparison precedes every call, so builtins run most of its loops."""
+
+    def __init__(self, modules: list[nn.Module]) -> None:
+        self._modules, self._kinds, states = modules, list(map(type, modules)), list(map(vars, modules))
+        self._names = list(chain.from_iterable(states))
+        self._getters = [itemgetter(*HOOKS, *(state.keys() - _BOOKKEEPING)) for state in states]
+        self._values = list(map(call, self._getters, states))
+        self._members = _members(states)
+
+    def matches(self, modules: list[nn.Module]) -> bool:
+        if list(map(_unsynchronised, map(type, modules))) != self._kinds:
+            return False
+        states = list(map(vars, modules))
+        if list(chain.from_iterable(states)) != self._names:  # a researcher's own notes change nothing
+            lost = (vars(built).keys() - state.keys() for built, state in zip(self._modules, states, strict=True))
+            if any(lost) or any(map(callable, chain.from_iterable(map(dict.values, states)))):
+                return False
+        return list(map(call, self._getters, states)) == self._values and _members(states) == self._members
+
+    def first_difference(self, modules: list[nn.Module]) -> nn.Module:
+        pairs = zip(modules, self._modules, strict=False)
+        return next((module for module, built in pairs if not _Reference([built]).matches([module])), modules[0])
+
+
+def _members(states: list[dict[str, Any]]) -> tuple[list[list[str]], list[object]]:
+    """Return the names of each module's tensors and children, and the shapes. A tensor unfit for twins equals none."""
+    names = [[*state["_parameters"], *state["_buffers"], *state["_modules"]] for state in states]
+    tensors = [x for key in ("_parameters", "_buffers") for state in states if state[key] for x in state[key].values()]
+    return names, [
+        x is None or (x.shape if type(x) in _PLAIN_TENSORS and x.itemsize >= 4 else object()) for x in tensors
+    ]
+
+
+def _first_difference(modules: list[nn.Module]) -> nn.Module | None:
+    """Return the first of a part's modules that is not as the part's constructor builds it."""
+    part = modules[0]
     try:
         arguments = TWINS[type(part).__name__].arguments(part)
-        if (key := (type(part), repr(arguments))) not in _layouts:
+        if (key := (type(part), repr(arguments))) not in _references:
             with torch.device("meta"), _WithoutInitialising():
-                _layouts[key] = _layout(type(part)(**arguments))
-        return _layouts[key]
+                _references[key] = _Reference(modules_of(type(part)(**arguments)))
     except Exception:  # a swapped layer can make either step fail in any way
-        return None
+        return part
+    return None if _references[key].matches(modules) else _references[key].first_difference(modules)
 
 
 class _WithoutInitialising(TorchFunctionMode):
@@ -142,30 +166,3 @@ class _WithoutInitialising(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return None if function.__name__.endswith(("uniform_", "normal_")) else function(*args, **(kwargs or {}))
-
-
-def _layout(module: nn.Module) -> _Layout:
-    attributes = {name: value for name, value in vars(module).items() if name not in _BOOKKEEPING}
-    children = {name: _layout(child) for name, child in _children(module)}
-    return _Layout(type(module), attributes, _shapes(module), children)
-
-
-def _shapes(module: nn.Module) -> dict[str, Any]:
-    return {name: x if x is None else x.shape for name, x in (module._parameters | module._buffers).items()}
-
-
-def _differences(module: nn.Module, layout: _Layout | None, path: str) -> Iterator[tuple[nn.Module, str]]:
-    if (
-        layout is None
-        or _kind(module) is not layout.kind
-        or not layout.attributes.items() <= vars(module).items()
-        or _shapes(module) != layout.shapes
-        or list(module._modules) != list(layout.children)
-    ):
-        yield module, path
-        return
-    for name, child in module._modules.items():
-        if child is None:
-            yield module, path
-        else:
-            yield from _differences(child, layout.children[name], f"{path}.{name}")

@@ -30,6 +30,10 @@ def recomputing(blocks: Collection[nn.Module], preserve_rng_state: bool) -> Abst
     return setting(_blocks, (blocks, preserve_rng_state))
 
 
+def recomputes() -> bool:
+    return bool(_blocks.get()[0])
+
+
 def is_recomputed(module: nn.Module) -> bool:
     return module in _blocks.get()[0]
 

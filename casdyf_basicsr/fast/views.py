@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import nn
 
-from .changes import HOOKS
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 def view_of(module: nn.Module, members: type, **slots: Any) -> Any:

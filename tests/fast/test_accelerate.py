@@ -76,6 +76,49 @@ def test_a_changed_part_runs_as_written_and_is_named(network, change):
     assert {*network.encoders, *network.decoders[1:], *network.downs, *network.ups} < found.unchanged
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "variant",
+    [
+        {"num_rmb": 2},
+        {"num_rmb": 0, "local_fusion": False, "global_fusion": False},
+        {"refiner": "rb", "branching": "conv"},
+        {"refiner": "rdb", "local_fusion": False},
+        {"branching": "resolution", "global_fusion": False},
+        {"refiner": "dlk", "branching": "split"},
+    ],
+)
+@pytest.mark.parametrize("backend", ["cpu", "generic"])
+def test_each_variant_gives_the_plain_result_in_strips_and_logs_no_change(variant, backend):
+    network = tiny_network(**variant).double()
+    found = fast.find_changes(network)
+    assert not found.changes
+    assert (network.encoders[0].mix if {"refiner", "branching"} & {*variant} else network) in found.unchanged
+    with as_if_large(), fast.using(backend):
+        assert_infers_alike(network, images(1, 613, 11))
+        assert_trains_alike(network, images(3, 8, 12))
+
+
+BETWEEN_CALLS = {
+    "a note": (lambda layer: setattr(layer, "note", torch.ones(2)), []),
+    "other values": (lambda layer: setattr(layer, "weight", nn.Parameter(2 * layer.weight)), []),
+    "a new shape in place": (lambda layer: setattr(layer.bias, "data", torch.ones(1)), ["swapped or modified"]),
+    "a lost attribute": (lambda layer: delattr(layer, "padding_mode"), ["swapped or modified"]),
+    "a further layer": (lambda layer: layer.add_module("extra", nn.ReLU()), ["swapped or modified"]),
+    "16 bits": (lambda layer: layer.half(), ["16-bit weights"]),
+}
+
+
+@pytest.mark.parametrize("change", BETWEEN_CALLS)
+def test_a_change_between_two_calls_is_judged_by_what_twins_read(network, change):
+    apply, reasons = BETWEEN_CALLS[change]
+    assert fast.find_changes(network).unchanged == {network}
+    apply(network.decoders[2].global_fusion.merge.project)
+    found = fast.find_changes(network)
+    assert found.changes == [f"decoders.2.global_fusion.merge.project ({reason})" for reason in reasons]
+    assert (network in found.unchanged) == (not reasons)
+
+
 def test_a_layer_that_overwrites_its_input_does_so_as_in_the_plain_network(network):
     network.decoders[0].branching = nn.ReLU(inplace=True)
     with as_if_large():
@@ -115,7 +158,7 @@ def tensors(value):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("training", [False, True])
-@pytest.mark.parametrize("kind", [nn.Module, nn.Conv2d, nn.PReLU, "CasDyFBlock", "OpeningMix", "DynamicSplit", "Up"])
+@pytest.mark.parametrize("kind", [nn.Module, nn.Conv2d, nn.PReLU, "CasDyFBlock", "OpeningMix", "DFSUnit", "Up"])
 def test_hooks_get_their_own_module_and_its_true_inputs_and_outputs_to_keep(network, kind, training):
     accelerated, hazy, seen = (
         accelerate(network.train(training)),

@@ -18,7 +18,6 @@ from casdyf_basicsr.archs.casdyf.rmb import ResidualMultiscaleBlock
 from casdyf_basicsr.archs.casdyf.settings import Settings
 from casdyf_basicsr.fast import ops, strips
 from casdyf_basicsr.fast.casdyf import layers, rmb
-from casdyf_basicsr.fast.ops import fused_mlp
 from casdyf_basicsr.fast.ops.cpu import conv, pointwise, winograd
 
 batches, sides = st.integers(1, 3), st.integers(2, 21)
@@ -30,7 +29,7 @@ def _small_maps_count_as_large():
         patch.object(conv, "_PIECE_VALUES", 0),
         patch.object(winograd, "_CHUNK_VALUES", 4000),
         patch.object(pointwise, "_CHUNK_PIXELS", 16),
-        patch.object(fused_mlp, "_HIDDEN_VALUES", 1000),
+        patch.object(pointwise, "_HIDDEN_VALUES", 1000),
     ):
         yield
 

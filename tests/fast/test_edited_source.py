@@ -16,21 +16,21 @@ from twins import as_if_large, assert_infers_alike, assert_trains_alike, images,
 from casdyf_basicsr import accelerate, dehaze, fast
 from casdyf_basicsr.archs import CasDyFNet, casdyf
 from casdyf_basicsr.fast import ops
-from casdyf_basicsr.fast.casdyf import FINGERPRINTS
-from casdyf_basicsr.fast.fingerprints import fingerprint
+from casdyf_basicsr.fast.casdyf import CODE_HASHES
+from casdyf_basicsr.fast.code_hashes import code_hash
 
 SOURCE, COPY = Path(casdyf.__file__).parent, "casdyf_basicsr.archs.casdyf_copy"
 CLASSES = {
-    name: kind
+    kind.__name__: kind
     for file in sorted(SOURCE.glob("[!_]*.py"))
-    for name, kind in vars(importlib.import_module(f"{casdyf.__name__}.{file.stem}")).items()
+    for kind in vars(importlib.import_module(f"{casdyf.__name__}.{file.stem}")).values()
     if isinstance(kind, type) and issubclass(kind, nn.Module) and kind.__module__.endswith(f"casdyf.{file.stem}")
 }
 SETTINGS = {
     "ResidualBlock": {"refiner": "rb"},
     "ResidualDenseBlock": {"refiner": "rdb"},
     "DecomposedLargeKernel": {"refiner": "dlk"},
-    "FixedSplit": {"branching": "conv"},
+    "FixedFilterUnit": {"branching": "conv"},
     "ChannelSplit": {"branching": "split"},
     "ResolutionBranches": {"branching": "resolution"},
     "OwnPart": {"global_fusion": "Softly"},
@@ -84,10 +84,10 @@ def edit_forward(source, name):
     file.write_text(ast.unparse(tree) + EDIT, encoding="utf-8")
 
 
-def test_the_fingerprints_are_those_of_the_source():
+def test_the_code_hashes_are_those_of_the_source():
     """If this fails, bring the twins in fast/casdyf/ up to date with the edit, and only then renew the table."""
-    twinless = ("Split", "OwnPart")  # a base class, and the holder of users' modules
-    assert {name: fingerprint(kind) for name, kind in CLASSES.items() if name not in twinless} == FINGERPRINTS
+    twinless = ("SegmentationUnit", *SETTINGS)  # a base class, the ablations, and the holder of users' modules
+    assert {name: code_hash(kind) for name, kind in CLASSES.items() if name not in twinless} == CODE_HASHES
 
 
 @pytest.mark.slow
@@ -102,9 +102,10 @@ def test_an_edited_forward_is_what_runs(name, source, log):
     with as_if_large():
         assert_trains_alike(network, small)
         assert (assert_infers_alike(network, tall) - unedited).abs().max() > 1e-6
-    named = {"Split": "DynamicSplit (edited)", "OwnPart": "Softly (no fast twin)"}.get(name, f"{name} (edited)")
-    assert fast.find_changes(network).changes == [named]
-    assert named in log.text
+    others = {"SegmentationUnit": ["DFSUnit (edited)"], "OwnPart": ["Softly (no fast twin)"]}
+    named = others.get(name, [] if name in SETTINGS else [f"{name} (edited)"])  # an ablation always runs as written
+    assert fast.find_changes(network).changes == named
+    assert all(change in log.text for change in named)
 
 
 @pytest.mark.slow
@@ -133,7 +134,7 @@ def test_a_gate_in_the_rmb_learns_on_real_crops_while_the_other_parts_stay_fast(
         ("rmb.py", "(5, 1, 3)", "(9, 1, 3)", ["ResidualMultiscaleBlock"]),
         ("layers.py", "], 2).flatten", "], 2).flip(2).flatten", ["ResidualMultiscaleBlock"]),
         ("layers.py", "= nn.GELU,", "= nn.SiLU,", ["Mlp"]),
-        ("cascade.py", '"reflect"', '"circular"', ["DynamicSplit"]),
+        ("cascade.py", '"reflect"', '"circular"', ["DFSUnit"]),
         ("fusion.py", "(i, i - 1, i + 1)", "(i, i, i + 1)", ["LocalFusion"]),
         ("block.py", "dilation=4", "dilation=6", ["OpeningMix"]),
         ("network.py", "affine=True", "affine=False", ["SideInput"]),

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .cascade import BRANCHES, MakeRefiner, Split
+from .cascade import BRANCHES, MakeRefiner, SegmentationUnit
 from .layers import BranchPReLU, concat_by_branch, conv2d
 
 
@@ -52,7 +52,7 @@ class DecomposedLargeKernel(nn.Module):
         return x + self.project(F.gelu(self.far(self.near(self.mix(x)))))
 
 
-class FixedSplit(Split):
+class FixedFilterUnit(SegmentationUnit):
     """Table VII, Conv: an ordinary convolution gives the low band."""
 
     def __init__(self, channels: int, branch_width: int) -> None:

@@ -49,7 +49,7 @@ _IN_BLOCK = {
         }.items()
     },
 }
-_IN_SPLIT = {
+_IN_DFS_UNIT = {
     "kernels.conv": "low_pass_filter.conv",
     "kernels.norm": "low_pass_filter.bn",
     "low_norm": "fe.0",
@@ -71,8 +71,8 @@ def _authors_modules(module: str) -> list[str]:
         return [_OUTSIDE_BLOCKS[module]]
     side, level, part = module.split(".", 2)
     block = f"Encoder.{level}" if side == "encoders" else f"Decoder.{2 - int(level)}"
-    if split := re.fullmatch(r"branching\.splits\.(\d)\.(.+)", part):
-        return [f"{block}.blocks.{split[1]}.{_IN_SPLIT[split[2]]}"]
+    if unit := re.fullmatch(r"branching\.splits\.(\d)\.(.+)", part):
+        return [f"{block}.blocks.{unit[1]}.{_IN_DFS_UNIT[unit[2]]}"]
     if rmb := re.fullmatch(r"branching\.refine\.(\d+)\.(.+)", part):
         return [f"{block}.blocks.{i}.fe.{3 + int(rmb[1])}.{_IN_RMB[rmb[2]]}" for i in range(BRANCHES - 1)]
     if part in _PER_BRANCH:

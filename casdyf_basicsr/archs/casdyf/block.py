@@ -23,7 +23,7 @@ REFINERS: dict[str, Callable[[int, int], nn.Module]] = {
 }
 BRANCHINGS: dict[str, Callable[[int, MakeRefiner], nn.Module]] = {
     "dynamic": Cascade,
-    "conv": partial(Cascade, split=ablations.FixedSplit),
+    "conv": partial(Cascade, unit=ablations.FixedFilterUnit),
     "split": ablations.ChannelSplit,
     "resolution": ablations.ResolutionBranches,
 }

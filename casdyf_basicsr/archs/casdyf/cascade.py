@@ -36,7 +36,7 @@ def dynamic_filter(x: Tensor, kernels: Tensor) -> Tensor:
     return sum(terms, next(terms))
 
 
-class Split(nn.Module):
+class SegmentationUnit(nn.Module):
     """Splits X into a branch and the next X. A subclass says how to find the low band Y."""
 
     def __init__(self, channels: int, branch_width: int) -> None:
@@ -55,8 +55,8 @@ class Split(nn.Module):
         return branch, self.to_next(F.leaky_relu(self.high_norm(x - low)))  # equation 5
 
 
-class DynamicSplit(Split):
-    """One DFS unit: its low band is X filtered by kernels that are predicted from X."""
+class DFSUnit(SegmentationUnit):
+    """The paper's unit: its low band is X filtered by kernels that are predicted from X."""
 
     def __init__(self, channels: int, branch_width: int) -> None:
         super().__init__(channels, branch_width)
@@ -66,21 +66,24 @@ class DynamicSplit(Split):
         return dynamic_filter(x, self.kernels(x))
 
 
+DynamicSplit = DFSUnit
+
+
 class Cascade(nn.Module):
-    """Equation 6: seven splits give seven branches to refine, and what remains is the eighth."""
+    """Equation 6: seven units give seven branches to refine, and what remains is the eighth."""
 
     branches = BRANCHES
 
-    def __init__(self, channels: int, make_refiner: MakeRefiner, split: type[Split] = DynamicSplit) -> None:
+    def __init__(self, channels: int, make_refiner: MakeRefiner, unit: type[SegmentationUnit] = DFSUnit) -> None:
         super().__init__()
         width = channels // BRANCHES
-        self.splits = nn.ModuleList(split(channels - stage * width, width) for stage in range(BRANCHES - 1))
+        self.splits = nn.ModuleList(unit(channels - stage * width, width) for stage in range(BRANCHES - 1))
         self.refine = make_refiner(width, BRANCHES - 1)
 
     def forward(self, x: Tensor) -> Tensor:
         branches = []
-        for split in self.splits:
-            branch, x = split(x)
+        for unit in self.splits:
+            branch, x = unit(x)
             branches.append(branch)
         refined = self.refine(torch.cat(branches, 1))  # equation 3's RMB
         return torch.cat([refined, x], 1)  # equation 4: the last branch is the last X

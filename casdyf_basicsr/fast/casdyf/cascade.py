@@ -12,25 +12,17 @@ from .layers import conv, linear
 from .rmb import refine
 
 
-class RefinerOf(NamedTuple):
+class _RefinerOf(NamedTuple):
     """Builds a chain of refining blocks of these classes."""
 
     kinds: list[type]
-
-    @classmethod
-    def like(cls, blocks: nn.Sequential) -> "RefinerOf":
-        return cls([type(blocks[0]) for _ in blocks])
 
     def __call__(self, width: int, branches: int) -> nn.Sequential:
         return nn.Sequential(*(kind(width, branches) for kind in self.kinds))
 
 
-def split_arguments(part: Any) -> dict[str, Any]:
-    return {"channels": part.to_branch.in_channels, "branch_width": part.to_branch.out_channels}
-
-
-@twin_of("DynamicSplit", split_arguments)
-def dynamic_split(part: Any, x: Tensor, into: Tensor | None = None) -> tuple[Tensor, Tensor]:
+@twin_of("DFSUnit", lambda part: {"channels": part.to_branch.in_channels, "branch_width": part.to_branch.out_channels})
+def dfs_unit(part: Any, x: Tensor, into: Tensor | None = None) -> tuple[Tensor, Tensor]:
     pooled = ops.mean(x)
     with in_float32(pooled.device):
         kernels = part.kernels.norm(linear(part.kernels.conv, pooled)).unflatten(1, (-1, 9)).softmax(2)
@@ -43,8 +35,8 @@ def dynamic_split(part: Any, x: Tensor, into: Tensor | None = None) -> tuple[Ten
 
 
 def _cascade_arguments(part: Any) -> dict[str, Any]:
-    first = part.splits[0]
-    return {"channels": first.to_branch.in_channels, "make_refiner": RefinerOf.like(part.refine), "split": type(first)}
+    refiner = _RefinerOf([type(part.refine[0]) for _ in part.refine])
+    return {"channels": part.splits[0].to_branch.in_channels, "make_refiner": refiner}
 
 
 @twin_of("Cascade", _cascade_arguments)
@@ -52,17 +44,17 @@ def cascade(part: Any, x: Tensor) -> Tensor:
     if strips.are_on():
         return _in_one_map(part, x)
     branches = []
-    for split in part.splits:
-        branch, x = run(split, x)
+    for unit in part.splits:
+        branch, x = run(unit, x)
         branches.append(branch)
     return torch.cat([refine(part.refine, torch.cat(branches, 1)), x], 1)
 
 
 def _in_one_map(part: Any, x: Tensor) -> Tensor:
-    """Each split overwrites the channels that it read. The block still needs `x`, so the first writes elsewhere."""
+    """Each unit overwrites the channels that it read. The block still needs `x`, so the first writes elsewhere."""
     joined = rest = torch.empty_like(x, memory_format=torch.channels_last)
-    for split in part.splits:
-        _, x = run(split, x, into=rest)
+    for unit in part.splits:
+        _, x = run(unit, x, into=rest)
         rest = x
     branches = joined[:, : -x.shape[1]]
     refine(part.refine, branches, into=branches)

@@ -41,7 +41,7 @@ def mlp(
     activation: ops.Activation = "gelu" if _is_gelu(part) else "lrelu"
     if expand.groups == 1 and ops.fuses_mlp(inputs[0], project.out_channels):
         layers = (_mixed(expand, mixing), expand.bias), (project.weight, project.bias)
-        return ops.mlp(inputs, *layers, activation, residual)
+        return ops.cpu.mlp(inputs, *layers, activation, residual)
 
     def step(*maps: Tensor) -> Tensor:
         hidden = conv(expand, maps[: len(inputs)], mixing)

@@ -16,11 +16,6 @@ _RMB = "ResidualMultiscaleBlock"
 Step = Callable[[Tensor], Tensor]
 
 
-def refiner_arguments(part: Any) -> dict[str, Any]:
-    first = next(layer for layer in part.modules() if isinstance(layer, torch.nn.Conv2d))
-    return {"width": first.in_channels // first.groups, "branches": first.groups}
-
-
 def refine(blocks: Sequence[Any], x: Tensor, into: Tensor | None = None) -> Tensor:
     """Pass `x` through refining blocks of one kind. In strips, the result goes `into` that tensor if one is given."""
     if len(blocks) and type(blocks[0]).__name__ == _RMB:
@@ -33,7 +28,7 @@ def refine(blocks: Sequence[Any], x: Tensor, into: Tensor | None = None) -> Tens
     return x
 
 
-@twin_of(_RMB, refiner_arguments)
+@twin_of(_RMB, lambda part: {"width": part.convs[0].in_channels // part.branches, "branches": part.branches})
 def rmb(part: Any, x: Tensor) -> Tensor:
     return refine([part], x)
 

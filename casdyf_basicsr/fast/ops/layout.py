@@ -19,6 +19,10 @@ def dense(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last)
 
 
+def plus(out: Tensor, residual: Tensor | None) -> Tensor:
+    return out if residual is None else out + residual if out.requires_grad else out.add_(residual)
+
+
 def join(parts: Sequence[Tensor], groups: int = 1) -> Tensor:
     """Concatenate feature maps, group by group."""
     if len(parts) == 1:

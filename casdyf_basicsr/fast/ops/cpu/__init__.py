@@ -2,7 +2,8 @@
 
 from .conv import convolve, groups_at_a_time
 from .filtering import filter_images, fixed_bands
-from .lanes import mean
-from .per_channel import normalise, prelu
+from .lanes import Mean
+from .per_channel import Normalise, PReLU
+from .pointwise import mlp
 
-__all__ = ["convolve", "filter_images", "fixed_bands", "groups_at_a_time", "mean", "normalise", "prelu"]
+__all__ = ["Mean", "Normalise", "PReLU", "convolve", "filter_images", "fixed_bands", "groups_at_a_time", "mlp"]

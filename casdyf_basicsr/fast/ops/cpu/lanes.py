@@ -38,13 +38,8 @@ def channel_sums(x: Tensor) -> Tensor:
     return lanes_of(x).sum(0).view(-1, x.shape[1]).sum(0)
 
 
-def mean(x: Tensor) -> Tensor:
-    """Return the N×C average over height and width."""
-    return _Mean.apply(x)
-
-
-class _Mean(torch.autograd.Function):
-    """Down the columns first, so that the sum runs along whole rows. Its gradient is one row, repeated."""
+class Mean(torch.autograd.Function):
+    """The N×C average. Columns come first, so that the sum runs along whole rows. Its gradient is one row, repeated."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:

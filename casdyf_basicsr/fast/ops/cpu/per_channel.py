@@ -11,16 +11,9 @@ from ..layout import map_of, pixels_of
 from .lanes import lanes_of, new_map, tiled
 
 
-def normalise(x: Tensor, norm: Any, leaky: bool) -> Tensor:
-    """Apply the BatchNorm `norm` as in training, and then LeakyReLU if `leaky`."""
-    return _Normalise.apply(x, norm.weight, norm.bias, norm, leaky)
+class Normalise(torch.autograd.Function):
+    """The BatchNorm `norm` as in training, and then LeakyReLU if `leaky`."""
 
-
-def prelu(x: Tensor, slopes: Tensor) -> Tensor:
-    return _PReLU.apply(x, slopes)
-
-
-class _Normalise(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, norm: Any, leaky: bool) -> Tensor:
         lanes, channels = lanes_of(x), x.shape[1]
@@ -59,7 +52,7 @@ class _Normalise(torch.autograd.Function):
         return grad_x, *sums, None, None
 
 
-class _PReLU(torch.autograd.Function):
+class PReLU(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, slopes: Tensor) -> Tensor:
         lanes = lanes_of(x)
