@@ -17,6 +17,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from triton.runtime.jit import KernelInterface
+from yardstick import Yardstick
 
 from casdyf_basicsr import fast
 from casdyf_basicsr.archs import CasDyFNet
@@ -24,7 +25,6 @@ from casdyf_basicsr.fast.ops.backend import Backend
 from casdyf_basicsr.losses import MultiScaleFrequencyLoss
 from casdyf_basicsr.models.train_step import TrainStep
 from casdyf_basicsr.runs.settings import TrainSettings
-from casdyf_basicsr.workflows.bench.baseline import Baseline
 
 
 @dataclass
@@ -81,7 +81,7 @@ class Traffic(TorchDispatchMode):
 
 def count(row: Row) -> tuple[Traffic, int]:
     """Return the traffic, and the bytes that the forward pass keeps for the backward pass."""
-    network = Baseline(CasDyFNet()) if row.baseline else CasDyFNet()
+    network = Yardstick(CasDyFNet()) if row.baseline else CasDyFNet()
     precision = "fp32" if row.baseline else "fp16"
     settings = TrainSettings.model_validate({"total_iter": 2, "precision": precision, "recompute": row.recompute})
     loss = MultiScaleFrequencyLoss()

@@ -20,7 +20,7 @@ def bench(
     only: Annotated[list[str] | None, typer.Option(help="Time this path alone, such as ours. Repeatable.")] = None,
     device: Device = "auto",
 ) -> None:
-    """Time the authors' implementation of the network, ours, and others to compare with, in turn."""
+    """Time CasDyF-Net plain and accelerated, the data loader, and the photo weights."""
     from ..utils.devices import pick_device
     from ..utils.tables import write_text
     from ..workflows.bench import run

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from from_scripts import Yardstick
 from parity.projections import projections
 from parity.weights import author_state_dict
 from support import gpu
@@ -16,7 +17,6 @@ from casdyf_basicsr import accelerate, fast
 from casdyf_basicsr.archs import CasDyFNet
 from casdyf_basicsr.archs.casdyf.authors import from_authors, to_authors
 from casdyf_basicsr.losses import MultiScaleFrequencyLoss
-from casdyf_basicsr.workflows.bench.baseline import Baseline
 
 EXPECTED = np.load(Path(__file__).parents[1] / "parity" / "expected.npz")
 GRADIENTS = np.load(Path(__file__).parents[1] / "parity" / "gradients.npy")
@@ -37,7 +37,7 @@ def expected(name):
 def network_on(path, dtype=torch.float32):
     network = CasDyFNet()
     network.load_state_dict(from_authors(authors_weights(), network.state_dict()))
-    network = Baseline(network) if path == "baseline" else network if path == "plain" else accelerate(network)
+    network = Yardstick(network) if path == "baseline" else network if path == "plain" else accelerate(network)
     device = "cuda" if path.startswith("cuda") else "cpu"
     with fast.full_float32(), fast.using(BACKENDS[path]), as_if_large() if path == "large" else nullcontext():
         yield network.to(device, dtype), expected("hazy").to(device, dtype), expected("clear").to(device, dtype)

@@ -1,13 +1,16 @@
 """`casdyf bench` times the work that it names, and reports it truly. Its times are not judged here."""
 
 import json
+import sys
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from unittest.mock import patch
 
 import pytest
 import torch
-from support import casdyf
+from from_scripts import CONTENDERS, SCRIPTS, Yardstick
+from support import casdyf, shell
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -15,7 +18,7 @@ from casdyf_basicsr.archs import CasDyFNet
 from casdyf_basicsr.fast import ops
 from casdyf_basicsr.workflows import costs
 from casdyf_basicsr.workflows.bench import run
-from casdyf_basicsr.workflows.bench.cases import CONTENDERS, Case, Trial
+from casdyf_basicsr.workflows.bench.cases import Case, Trial
 
 CPU = torch.device("cpu")
 
@@ -26,12 +29,15 @@ def prepared(contender, case):
 
 
 @pytest.mark.slow
-def test_the_command_reports_both_paths():
+@pytest.mark.parametrize(
+    "bench", [partial(casdyf, "bench"), partial(shell, sys.executable, SCRIPTS / "bench_network.py")]
+)
+def test_the_command_and_the_script_report_both_paths(bench):
     arguments = "--width", 8, "--repeats", 1, "--json", "bench.json", "--device", "cpu"
-    output = casdyf("bench", "train:2x16x16", "--only", "baseline", "--only", "ours", *arguments).stdout
+    output = bench("train:2x16x16", "--only", "baseline", "--only", "ours", *arguments)
     timings = json.loads(Path("bench.json").read_text())["cases"]["train:2x16x16"]
     assert list(timings) == ["baseline", "ours"]
-    assert f"{timings['baseline']['milliseconds'] / timings['ours']['milliseconds']:.2f}×" in output
+    assert f"{timings['baseline']['milliseconds'] / timings['ours']['milliseconds']:.2f}×" in getattr(output, "stdout", output)
 
 
 def test_the_time_is_the_median_after_one_untimed_call():
@@ -83,3 +89,8 @@ def test_the_matrix_product_does_the_networks_arithmetic():
         product()
     macs = costs.count_macs(CasDyFNet(width=8).eval()).total()
     assert counter.get_total_flops() / 2 == pytest.approx(macs, rel=0.002)
+
+
+@pytest.mark.slow
+def test_the_yardstick_does_the_networks_arithmetic():
+    assert costs.count_macs(Yardstick(CasDyFNet().eval())).total() / 1e9 == pytest.approx(37.10, abs=0.005)

@@ -1,1 +1,1 @@
-"""`casdyf bench`: the authors' implementation and ours, in turn, on one machine. docs/speed.md gives the method."""
+"""`casdyf bench`: the network plain and accelerated, the loader, and `photo`. docs/speed.md gives the method."""

@@ -21,16 +21,18 @@ from ..costs import time_calls
 
 _FRAMES = 90
 _COMMAND = """
-from casdyf_basicsr.cli import app
-app(standalone_mode=False)
-from casdyf_basicsr.workflows.costs import peak_process_bytes
-print(peak_process_bytes())
+from casdyf_basicsr.cli import main
+try:
+    main()
+finally:
+    from casdyf_basicsr.workflows.costs import peak_process_bytes
+    print(peak_process_bytes())
 """
 
 
 def time_photos(device: torch.device, repeats: int = 3) -> dict[str, float]:
     """Medians, by what they measure. The command's includes starting Python; the video's, decoding and encoding."""
-    network, photo = load_network("photo", device), _hazy_photo()
+    network, photo = load_network("photo", device), hazy_photo()
     array = time_calls(lambda: dehaze(network, photo), device, repeats)
     dehaze_frame, views = FrameDehazer(network), cycle([_view(photo, number) for number in range(10)])
     frame = time_calls(lambda: dehaze_frame(next(views)), device, 10 * repeats)
@@ -38,7 +40,7 @@ def time_photos(device: torch.device, repeats: int = 3) -> dict[str, float]:
         root = Path(name)
         write_photo(root / "photo.jpg", Photo(photo))
         commands = [_run_command(root / "photo.jpg", root / "out", device) for _ in range(repeats)]
-        _write_pan(root / "pan.mp4", photo)
+        write_pan(root / "pan.mp4", photo, _FRAMES)
         job, dehazer = photos.Job(root / "pan.mp4", root / "out" / "pan.mp4", None), Dehazer(network)
         video = time_calls(lambda: photos.run(job, dehazer, overwrite=True), device, 1)
     return {
@@ -50,7 +52,7 @@ def time_photos(device: torch.device, repeats: int = 3) -> dict[str, float]:
     }
 
 
-def _hazy_photo() -> np.ndarray:
+def hazy_photo() -> np.ndarray:
     """4000×3000, with a sensor's grain, since a smooth picture would flatter the codecs."""
     clear = cv2.resize(skimage.data.stereo_motorcycle()[0], (4000, 3000), interpolation=cv2.INTER_CUBIC)
     return cv2.convertScaleAbs(clear, alpha=0.5, beta=100) + np.random.default_rng(0).integers(
@@ -71,10 +73,10 @@ def _view(photo: np.ndarray, number: int) -> np.ndarray:
     return photo[900 + 2 * number :, 500 + 6 * number :][:1080, :1920].copy()
 
 
-def _write_pan(path: Path, photo: np.ndarray) -> None:
+def write_pan(path: Path, photo: np.ndarray, frames: int) -> None:
     with av.open(str(path), "w") as file:
         stream = file.add_stream("libx264", 30, options={"crf": "20", "preset": "veryfast"})
         stream.width, stream.height = 1920, 1080
-        for number in range(_FRAMES):
+        for number in range(frames):
             file.mux(stream.encode(av.VideoFrame.from_ndarray(_view(photo, number))))
         file.mux(stream.encode())

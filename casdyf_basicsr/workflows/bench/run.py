@@ -11,11 +11,11 @@ from ...utils.checked import unknown
 from ...utils.errors import CasdyfError
 from ...utils.progress import track
 from ..costs import hardware, in_own_process
-from .cases import BASELINE, CONTENDERS, Case, time_cases
+from .cases import BASELINE, CONTENDERS, Case, Trial, time_cases
 from .loader import time_loader
 
 _GPU_CASES = ["train:8x256x256", "train:2x600x800", "infer:460x620", "infer:1080x1920", "infer:1200x1600", "loader"]
-_CPU_CASES = ["train:2x256x256", "infer:460x620", "loader", "photo"]  # the baseline needs 29 GiB for the paper's batch
+_CPU_CASES = ["train:2x256x256", "infer:460x620", "loader", "photo"]  # the paper's batch needs about 30 GiB
 HEADER = ["Case", "Path", "Median ms", "Speed-up", "Peak GiB", "First calls s"]
 
 
@@ -26,20 +26,21 @@ def benchmark(
         raise CasdyfError(f"--only: {unknown('path', contender, CONTENDERS)}")
     on_gpu = device.type == "cuda"
     names, repeats = names or (_GPU_CASES if on_gpu else _CPU_CASES), repeats or (20 if on_gpu else 3)
-    cases = {name: Case.parse(name) for name in names if name not in ("loader", "photo")}
+    trials = {name: Trial(Case.parse(name), device, width) for name in names if name not in ("loader", "photo")}
     # A process's own peak can't be reset, so on the CPU each case has a process.
-    groups = [list(cases)] if on_gpu else [[name] for name in cases]
+    groups = [list(trials)] if on_gpu else [[name] for name in trials]
     turns = [
-        (entered, contender)
+        (entered, path)
         for group in groups
-        for contender in only or CONTENDERS
-        if (entered := [name for name in group if CONTENDERS[contender].enters(cases[name], device)])
+        for path in only or CONTENDERS
+        if device.type in CONTENDERS[path].devices
+        and (entered := [name for name in group if trials[name].case.training in CONTENDERS[path].modes])
     ]
-    timings: dict[str, dict[str, Any]] = {name: {} for name in cases}
-    for group, contender in track(turns, "Timing"):
-        measured = in_own_process(time_cases, contender, [cases[name] for name in group], device, width, repeats)
+    timings: dict[str, dict[str, Any]] = {name: {} for name in trials}
+    for group, path in track(turns, "Timing"):
+        measured = in_own_process(time_cases, CONTENDERS[path], [trials[name] for name in group], repeats)
         for name, timing in zip(group, measured, strict=True):
-            timings[name][contender] = timing and asdict(timing)
+            timings[name][path] = timing and asdict(timing)
     loader = time_loader() if "loader" in names else {}
     photo = in_own_process(_time_photos, device) if "photo" in names else {}
     about = {"hardware": hardware(device), "width": width, "repeats": repeats}

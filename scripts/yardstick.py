@@ -1,4 +1,4 @@
-"""The benchmark's baseline: CasDyF-Net as its authors arrange it, one layer and one branch at a time, with `unfold`.
+"""The benchmark's yardstick: CasDyF-Net as its authors arrange it, one layer and one branch at a time, with `unfold`.
 
 Its tensors are separate, and named as in the authors' checkpoints. To read the network, see `archs/casdyf/`.
 """
@@ -7,15 +7,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...archs import CasDyFNet
-from ...archs.casdyf.authors import to_authors
-from ...archs.casdyf.cascade import BRANCHES
-from ...archs.casdyf.fusion import neighbours
-from ...archs.casdyf.rmb import DILATIONS
-from ...archs.padding import pad_to_multiple
+from casdyf_basicsr.archs import CasDyFNet
+from casdyf_basicsr.archs.casdyf.authors import to_authors
+from casdyf_basicsr.archs.casdyf.cascade import BRANCHES
+from casdyf_basicsr.archs.casdyf.fusion import neighbours
+from casdyf_basicsr.archs.casdyf.rmb import DILATIONS
+from casdyf_basicsr.archs.padding import pad_to_multiple
 
 
-class Baseline(nn.Module):
+class Yardstick(nn.Module):
     """A copy of `network` in the authors' arrangement."""
 
     def __init__(self, network: CasDyFNet) -> None:
