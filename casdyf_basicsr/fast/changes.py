@@ -51,7 +51,8 @@ class Changes:
 
     def _visit(self, modules: list[nn.Module], path: str) -> None:
         """`modules` are a module and all that it contains."""
-        kind = _unsynchronised(type(module := modules[0]))
+        module: Any = modules[0]
+        kind = _unsynchronised(type(module))
         if hasattr(kind, "_viewed"):  # it is accelerated already
             return
         of_class = self._class_change(kind)

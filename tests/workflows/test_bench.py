@@ -30,14 +30,18 @@ def prepared(contender, case):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "bench", [partial(casdyf, "bench"), partial(shell, sys.executable, SCRIPTS / "bench_network.py")]
+    "bench",
+    [
+        lambda *arguments: casdyf("bench", *arguments).stdout,
+        partial(shell, sys.executable, SCRIPTS / "bench_network.py"),
+    ],
 )
 def test_the_command_and_the_script_report_both_paths(bench):
     arguments = "--width", 8, "--repeats", 1, "--json", "bench.json", "--device", "cpu"
     output = bench("train:2x16x16", "--only", "baseline", "--only", "ours", *arguments)
     timings = json.loads(Path("bench.json").read_text())["cases"]["train:2x16x16"]
     assert list(timings) == ["baseline", "ours"]
-    assert f"{timings['baseline']['milliseconds'] / timings['ours']['milliseconds']:.2f}×" in getattr(output, "stdout", output)
+    assert f"{timings['baseline']['milliseconds'] / timings['ours']['milliseconds']:.2f}×" in output
 
 
 def test_the_time_is_the_median_after_one_untimed_call():

@@ -1,0 +1,333 @@
+"""Time each feature through each interface, beside its floor, and print a Markdown table.
+
+python scripts/bench_interfaces.py [CASE ...] [--repeats N] [--tiny]
+
+A CASE is the start of a name in the table's first column, such as `onnx` or `command:dehaze`. A job and its floor take
+turns, and each time is a median. Everything runs on the CPU. `--tiny` shrinks every input, to check this script.
+"""
+
+import argparse
+import compileall
+import itertools
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import chdir, closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from http.client import HTTPConnection
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import Any
+from urllib.parse import urlsplit
+
+import bench_floors
+import cv2
+import numpy as np
+import torch
+from bench_network import matrix_product
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import casdyf_basicsr
+from casdyf_basicsr import FrameDehazer, accelerate, dehaze, load_network
+from casdyf_basicsr.archs import CasDyFNet
+from casdyf_basicsr.config import SHIPPED
+from casdyf_basicsr.metrics import calculate_dehaze_ssim
+from casdyf_basicsr.workflows.bench.photos import hazy_photo, write_pan
+from casdyf_basicsr.workflows.costs import hardware, in_own_process, peak_process_bytes
+
+Call = Callable[[], object]
+_LEAST_SECONDS = 1  # a quick job is repeated for this long
+_TORCH_AND = "Import torch, and "
+_outputs = (f"out{number}" for number in itertools.count())
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    job: str
+    ours: Call
+    floor_name: str
+    floor: Call
+    slow: bool = False
+    """It is timed once, with no call before to warm it up."""
+    gib: bool = False
+    """The calls return a peak of memory in bytes, which is reported in place of their time."""
+
+
+class Inputs:
+    """Writes the inputs into the working directory. Their sizes are not those that anything was tuned on."""
+
+    def __init__(self, tiny: bool) -> None:
+        photo = hazy_photo()
+        sizes = ((96, 64), (72, 48), (40, 32)) if tiny else ((4032, 3024), (1000, 666), (620, 460))
+        self.large, self.small, self.sots = (cv2.resize(photo, size, interpolation=cv2.INTER_AREA) for size in sizes)
+        self.count, self.frames, self.steps, self.width = (2, 2, 2, 8) if tiny else (20, 60, 20, 32)
+        for folder in ("hazy", "clear", "photos"):
+            Path(folder).mkdir()
+        for name, image in {"large": self.large, "small": self.small}.items():
+            cv2.imwrite(f"{name}.jpg", image[..., ::-1])
+        for number in range(self.count):
+            hazy = np.roll(self.sots, 29 * number, 1)[..., ::-1]
+            cv2.imwrite(f"hazy/{number}.png", hazy)
+            cv2.imwrite(f"clear/{number}.png", cv2.convertScaleAbs(hazy, alpha=2, beta=-200))
+            cv2.imwrite(f"photos/{number}.jpg", np.roll(self.small, 29 * number, 1)[..., ::-1])
+        write_pan(Path("pan.mp4"), photo, self.frames)
+
+    def both(self) -> Iterator[tuple[str, np.ndarray]]:
+        return iter({"small": self.small, "large": self.large}.items())
+
+
+def size_of(image: np.ndarray) -> str:
+    return f"{image.shape[0]}×{image.shape[1]}"
+
+
+def python(*arguments: object, **variables: str) -> None:
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
+
+
+def casdyf(*arguments: object, **variables: str) -> None:
+    python("-m", "casdyf_basicsr", *arguments, **variables)
+
+
+def command_rows(inputs: Inputs) -> Iterator[Row]:
+    def floor(*arguments: object) -> Call:
+        return partial(python, bench_floors.__file__, *arguments)
+
+    def dehazing(source: str, **variables: str) -> None:
+        casdyf("dehaze", source, "-o", next(_outputs), "--device", "cpu", **variables)
+
+    copy = _TORCH_AND + "copy with OpenCV"
+    for name, image in inputs.both():
+        ours = partial(dehazing, file := f"{name}.jpg")
+        yield Row(f"command:dehaze-{name}", f"A JPEG of {size_of(image)}", ours, copy, floor("copy", file))
+    first = "The same, with no compiled code cached"
+    yield Row("command:dehaze-first", first, lambda: ours(NUMBA_CACHE_DIR=mkdtemp(dir=".")), copy, floor("copy", file))
+    job, photos = f"{inputs.count} JPEGs of {size_of(inputs.small)}", sorted(Path("photos").iterdir())
+    yield Row("command:dehaze-folder", job, partial(dehazing, "photos"), copy, floor("copy", *photos))
+    job, encode = f"{inputs.frames} frames of 1080p", _TORCH_AND + "re-encode with PyAV"
+    yield Row("command:dehaze-video", job, partial(dehazing, "pan.mp4"), encode, floor("encode", "pan.mp4"), slow=True)
+
+    def compare() -> None:
+        folders = "--hazy", "hazy", "--clear", "clear", "-o", next(_outputs)
+        casdyf("compare", "photo", *folders, "--no-costs", "--device", "cpu")
+
+    def train() -> None:
+        settings = f"train:total_iter={inputs.steps}", "network_g:width=8", "network_g:num_rmb=1", "val=null"
+        crops = f"gt_size={bench_floors.CROP}", f"batch_size_per_gpu={bench_floors.BATCH}", "num_worker_per_gpu=0"
+        data = [f"datasets:train:{x}" for x in ("dataroot_lq=hazy", "dataroot_gt=clear", *crops)]
+        pipeline("train", *settings, *data, "datasets:val=null")
+
+    def test() -> None:
+        data = "datasets:test:dataroot_lq=hazy", "datasets:test:dataroot_gt=clear"
+        pipeline("test", "path:pretrain_network_g=photo", "val:save_img=false", *data)
+
+    def pipeline(kind: str, *settings: str) -> None:
+        file = SHIPPED / f"{kind}_casdyf_its.yml"
+        casdyf(kind, "-opt", file, "--force_yml", f"name={next(_outputs)}", "num_gpu=0", *settings)
+
+    def on_a_busy_machine() -> None:
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+            try:
+                train()
+            finally:
+                other.kill()
+
+    job, score = f"`photo` on {inputs.count} pairs of {size_of(inputs.sots)}", "A loop of `dehaze()`, PSNR and SSIM"
+    yield Row("command:compare", job, compare, score, floor("score"), slow=True)
+    yield Row("command:test", job, test, score, floor("score"), slow=True)
+    job = f"{inputs.steps} steps of a narrow CasDyF-Net"
+    yield Row("command:train", job, train, "A loop of `accelerate` and Adam", floor("train", inputs.steps), slow=True)
+    yield Row("command:train-busy", "The same, beside a busy process", on_a_busy_machine, "Alone", train, slow=True)
+
+
+class _WorkStartedError(Exception):
+    pass
+
+
+class _UntilWorkStarts(TorchDispatchMode):
+    changes_no_values = True
+
+    def __torch_dispatch__(self, *_: Any, **__: Any) -> None:
+        raise _WorkStartedError
+
+
+def python_rows(inputs: Inputs) -> Iterator[Row]:
+    photo: Any = load_network("photo")
+    paper, shrunken = CasDyFNet(width=inputs.width).eval(), torch.rand(1, 3, photo.side, photo.side)
+
+    def estimate_and_copy(image: np.ndarray) -> object:
+        with torch.no_grad():
+            return photo.estimate(shrunken), image.copy()
+
+    for name, image in inputs.both():
+        job = f"`dehaze()` with `photo`, {size_of(image)}"
+        ours, floor = partial(dehaze, photo, image), partial(estimate_and_copy, image)
+        yield Row(f"python:photo-{name}", job, ours, "Its estimate, and a copy of the array", floor)
+    frame, dehaze_frame = inputs.large[:1080, :1920].copy(), FrameDehazer(photo)
+    job = f"`FrameDehazer`, {size_of(frame)}"
+    yield Row("python:frame", job, partial(dehaze_frame, frame), "`dehaze()`", partial(dehaze, photo, frame))
+    for name, network, image in (("indoor", load_network("indoor"), inputs.small), ("casdyf", paper, inputs.sots)):
+        job = f"`dehaze()` with {'CasDyF-Net' if network is paper else '`indoor`'}, {size_of(image)}"
+        product = matrix_product(network, image[..., 0].size)
+        yield Row(f"python:{name}", job, partial(dehaze, network, image), "Its MACs as a matrix product", product)
+
+    def start(network: torch.nn.Module, hazy: torch.Tensor) -> None:
+        with torch.no_grad(), suppress(_WorkStartedError), _UntilWorkStarts():
+            network(hazy)
+
+    job, ours = (
+        "An accelerated call, up to its first operation",
+        partial(start, accelerate(paper), torch.rand(1, 3, 8, 8)),
+    )
+    yield Row("python:accelerate", job, ours, "List the parameters", lambda: list(paper.parameters()))
+    for name, image in (("small", inputs.sots), ("large", inputs.large[:1200, :1600])):
+        pair = [np.float32(x / 255) for x in (image, np.roll(image, 1, 0))]
+        ours, blurs = partial(calculate_dehaze_ssim, *pair), partial(bench_floors.ssim, *pair)
+        np.testing.assert_allclose(ours(), blurs(), atol=1e-5)
+        yield Row(f"python:ssim-{name}", f"SSIM, {size_of(image)}", ours, "Five of OpenCV's blurs", blurs)
+
+
+def app_rows(inputs: Inputs) -> Iterator[Row]:
+    from casdyf_basicsr.app import launch
+
+    photo = load_network("photo")
+    with closing(launch(device="cpu")) as app:
+
+        def post(path: str, album: str, body: bytes = b"") -> bytes:
+            with closing(HTTPConnection(urlsplit(app.url).netloc)) as connection:
+                connection.request("POST", path, body, {"Album": album, "Content-Type": "application/json"})
+                if (response := connection.getresponse()).status != 200:
+                    sys.exit(f"The app refused {path}: {response.read().decode()}")
+                return response.read()
+
+        def visit(file: Path, request: str) -> None:
+            album = json.loads(post("/open", "new"))
+            post(f"/add?name={file}", album, file.read_bytes())
+            post(request, album, json.dumps({"photos": [file.name], "weights": "photo", "strength": 1}).encode())
+            if request == "/download":
+                post("/result", album)
+            post("/close", album)
+
+        def directly(file: Path, side: int | None) -> None:
+            image: Any = cv2.imread(str(file))
+            if side and (scale := side / max(image.shape)) < 1:
+                image = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+            cv2.imencode(".jpg", dehaze(photo, image))
+
+        for (request, side), (name, image) in itertools.product((("preview", 1280), ("download", None)), inputs.both()):
+            job, file = f"Upload and {request}, {size_of(image)}", Path(f"{name}.jpg")
+            ours, floor = partial(visit, file, f"/{request}"), partial(directly, file, side)
+            yield Row(f"app:{request}-{name}", job, ours, "`dehaze()` between OpenCV's codecs", floor)
+
+
+def _session(path: str) -> Callable[[np.ndarray], object]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()  # its own default counts cores that we may not have
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return lambda hazy: session.run(None, {"hazy": hazy})
+
+
+def _peak(width: int, hazy: np.ndarray, model: str | None) -> int:
+    run = _session(model) if model else lambda x: dehaze(CasDyFNet(width=width).eval(), torch.from_numpy(x))
+    for _ in range(2):  # onnxruntime lays out its memory anew for the second call
+        run(hazy)
+    return peak_process_bytes()
+
+
+def _exported(network: torch.nn.Module, path: str) -> str:
+    from casdyf_basicsr.weights.to_onnx import write_onnx
+
+    write_onnx(network, Path(path))
+    return path
+
+
+def _blob(image: np.ndarray) -> np.ndarray:
+    return cv2.dnn.blobFromImage(image, 1 / 255)
+
+
+def onnx_photo_rows(inputs: Inputs) -> Iterator[Row]:
+    run = _session(_exported(photo := load_network("photo"), "photo.onnx"))
+    for name, image in inputs.both():
+        job, ours = f"`photo` in onnxruntime, {size_of(image)}", partial(run, _blob(image))
+        yield Row(f"onnx:photo-{name}", job, ours, "`dehaze()`", partial(dehaze, photo, image))
+
+
+def onnx_casdyf_rows(inputs: Inputs) -> Iterator[Row]:
+    network = CasDyFNet(width=inputs.width, num_rmb=2 if inputs.width == 32 else 0).eval()
+    model, hazy = _exported(network, "casdyf.onnx"), _blob(inputs.sots)
+    peaks = [partial(in_own_process, _peak, inputs.width, hazy, each) for each in (model, None)]
+    job = f"CasDyF-Net in onnxruntime, {size_of(inputs.sots)}"
+    yield Row("onnx:casdyf-memory", job, peaks[0], "`dehaze()`", peaks[1], gib=True)
+    floor = partial(dehaze, network, inputs.sots)
+    yield Row("onnx:casdyf-time", job, partial(_session(model), hazy), "`dehaze()`", floor, slow=True)
+
+
+GROUPS = {
+    "command:": command_rows,
+    "python:": python_rows,
+    "app:": app_rows,
+    "onnx:photo": onnx_photo_rows,
+    "onnx:casdyf": onnx_casdyf_rows,
+}
+
+
+def measure(row: Row, repeats: int) -> list[float]:
+    """Return the job's figure and its floor's."""
+
+    def take_turns() -> list[float]:
+        figures = []
+        for call in (row.ours, row.floor):
+            start = time.perf_counter()
+            result: Any = call()
+            figures.append(result / 2**30 if row.gib else time.perf_counter() - start)
+        return figures
+
+    first = take_turns()
+    if row.slow or row.gib:
+        return first
+    turns = [take_turns()]
+    while len(turns) < repeats or sum(map(sum, turns)) < _LEAST_SECONDS:
+        turns.append(take_turns())
+    return [median(figures) for figures in zip(*turns, strict=True)]
+
+
+def line(row: Row, ours: float, floor: float) -> str:
+    def shown(x: float) -> str:
+        return f"{x:.1f} GiB" if row.gib else f"{x:.3g} s" if x >= 0.9995 else f"{1000 * x:.3g} ms"
+
+    return f"| `{row.name}` | {row.job} | {shown(ours)} | {row.floor_name} | {shown(floor)} | {ours / floor:.2f}× |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("cases", nargs="*", default=[""], metavar="CASE")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--tiny", action="store_true")
+    args = parser.parse_args()
+    compileall.compile_dir(Path(casdyf_basicsr.__file__).parent, quiet=1)  # as pip does
+    print(f"{hardware(torch.device('cpu'))}\n\n| Case | Job | Ours | Floor | Its figure | Ratio |")
+    print("|---|---|--:|---|--:|--:|", flush=True)
+    timed = []
+    with TemporaryDirectory() as folder, chdir(folder):
+        inputs = Inputs(args.tiny)
+        for start, rows in GROUPS.items():
+            if any(case.startswith(start) or start.startswith(case) for case in args.cases):
+                for row in (row for row in rows(inputs) if row.name.startswith(tuple(args.cases))):
+                    print(line(row, *measure(row, args.repeats)), flush=True)
+                    timed.append(row.name)
+    if unknown := [case for case in args.cases if not any(name.startswith(case) for name in timed)]:
+        sys.exit(f"No case starts with {', '.join(unknown)}. docs/speed.md lists them.")
+
+
+if __name__ == "__main__":
+    main()
