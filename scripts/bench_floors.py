@@ -34,9 +34,8 @@ def encode(video: str) -> None:
         target.mux(stream.encode())
 
 
-def ssim(first: np.ndarray, second: np.ndarray) -> float:
-    """Wang et al.'s, of two H×W×3 images in [0, 1]."""
-    x, y = first.astype(np.float64), second.astype(np.float64)
+def ssim(x: np.ndarray, y: np.ndarray) -> float:
+    """Wang et al.'s, of two H×W×3 float32 images in [0, 1]."""
     mean_x, mean_y, xx, yy, xy = (cv2.GaussianBlur(z, (11, 11), 1.5)[5:-5, 5:-5] for z in (x, y, x * x, y * y, x * y))
     product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
     luminance = (2 * product + 0.01**2) / (squares + 0.01**2)
