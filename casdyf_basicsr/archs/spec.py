@@ -71,6 +71,11 @@ class Contract:
         return all(side % self.train_multiple == 0 and side >= self.train_smallest for side in sides)
 
 
+def same_sides(multiple: int, smallest: int) -> dict[str, Any]:
+    """Return the contract's fields for a network whose training crops need the sides that images are padded to."""
+    return {"multiple": multiple, "smallest": smallest, "train_multiple": multiple, "train_smallest": smallest}
+
+
 class Network(nn.Module):
     """A network that keeps its contract: to callers it is RGB in [0, 1], in and out. Subclasses write `compute`.
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..utils.checked import Checked
 from .foreign import Adapted
 from .padding import pad_to_multiple
-from .spec import Contract, Weights
+from .spec import Contract, Weights, same_sides
 
 # spandrel brings these networks' output to [0, 1], but leaves their input as it is.
 _INPUT_RANGES = {"MixDehazeNet": (-1, 1)}
@@ -33,10 +33,7 @@ class Spandrel(Adapted):
             raise ValueError(f"spandrel finds {self.architecture} in it, not {architecture}")
         contract = Contract(
             input_range=_INPUT_RANGES.get(self.architecture, (0, 1)),
-            multiple=needs.multiple_of,
-            smallest=max(needs.minimum, 1),
-            train_multiple=needs.multiple_of,
-            train_smallest=max(needs.minimum, 1),
+            **same_sides(needs.multiple_of, max(needs.minimum, 1)),
             half=found.supports_half,
         )
         super().__init__(found.model, contract)

@@ -1,15 +1,16 @@
-"""The layout of the authors' checkpoints, and conversion to and from ours.
+"""The layout of the authors' checkpoints: conversion to and from ours, and the settings that either shows.
 
 They keep a module for each branch where we stack the branches, so one of our tensors is one or more of theirs,
 joined along the first axis.
 """
 
 import re
-from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..spec import Weights
 from .cascade import BRANCHES
 
 _MLP = {"expand": 0, "project": 2}
@@ -85,16 +86,16 @@ def authors_names(name: str) -> list[str]:
     return [f"{theirs}.{tensor}" for theirs in _authors_modules(module)]
 
 
-def is_authors_layout(state: Mapping[str, Tensor]) -> bool:
+def is_authors_layout(state: Weights) -> bool:
     return _STEM in state and "Encoder.0.blocks.0.low_pass_filter.conv.weight" in state
 
 
-def authors_settings(state: Mapping[str, Tensor]) -> dict[str, int]:
+def authors_settings(state: Weights) -> dict[str, int]:
     rmbs = [name for name in state if re.fullmatch(r"Encoder\.0\.blocks\.0\.fe\.\d+\.merge\.0\.weight", name)]
     return {"width": len(state[_STEM]), "num_rmb": len(rmbs)}
 
 
-def to_authors(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def to_authors(state: Weights) -> dict[str, Tensor]:
     converted: dict[str, Tensor] = {}
     for name, tensor in state.items():
         names = authors_names(name)
@@ -105,7 +106,7 @@ def to_authors(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return converted
 
 
-def from_authors(state: Mapping[str, Tensor], like: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def from_authors(state: Weights, like: Weights) -> dict[str, Tensor]:
     """`state` under the names and shapes of `like`. Raises ValueError unless the two match tensor for tensor."""
     expected = to_authors(like)
     for name in sorted(expected.keys() | state.keys()):
@@ -114,4 +115,26 @@ def from_authors(state: Mapping[str, Tensor], like: Mapping[str, Tensor]) -> dic
     return {
         name: torch.cat([state[theirs].flatten() for theirs in authors_names(name)]).view(tensor.shape)
         for name, tensor in like.items()
+    }
+
+
+def recognise(weights: Weights) -> dict[str, Any] | None:
+    """Return the settings that the tensors show, for files that the authors' code or stock SRModel saved."""
+    if is_authors_layout(weights):
+        return authors_settings(weights)
+    if "stem.weight" not in weights or "encoders.0.mix.dilated.weight" not in weights:
+        return None
+    block = "\n".join(name for name in weights if name.startswith("encoders.0."))
+
+    def first_seen(marks: dict[str, str], otherwise: str) -> str:
+        return next((setting for mark, setting in marks.items() if re.search(mark, block)), otherwise)
+
+    refiners = r"branching\.(?:refine|levels\.0)\.(\d+)\."
+    return {
+        "width": len(weights["stem.weight"]),
+        "num_rmb": len(set(re.findall(refiners, block))),
+        "refiner": first_seen({refiners + "first": "rb", refiners + "dense": "rdb", refiners + "far": "dlk"}, "rmb"),
+        "branching": first_seen({r"0\.kernels": "dynamic", r"0\.filter": "conv", "to_branches": "resolution"}, "split"),
+        "local_fusion": "local_fusion" in block,
+        "global_fusion": "global_fusion" in block,
     }

@@ -14,7 +14,6 @@ from ..spec import Contract, Network, Weights
 from . import authors
 from .block import CasDyFBlock
 from .layers import conv2d
-from .recognition import recognise
 from .rmb import ResidualMultiscaleBlock
 from .settings import Settings
 
@@ -92,7 +91,7 @@ class CasDyFNet(Network):
 
     contract = Contract(
         settings=Settings,
-        recognise=recognise,
+        recognise=authors.recognise,
         convert=_from_authors,
         to_authors=_to_authors,
         multiple=8,  # the layers need only 4, but the network pools over the padding too, and the authors pad to 8

@@ -27,9 +27,9 @@ _from_authors = Renaming(mark="(e_)?conv5", rules={f"^(e_)?conv{index + 1}": f"c
 def _dehazed(convs: Sequence[Callable[[Tensor], Tensor]], hazy: Tensor, inputs: str) -> Tensor:
     maps = [2 * hazy - 1 if inputs == "signed" else hazy]
     for conv, (_, read) in zip(convs, _LAYERS, strict=True):
-        maps.append(F.relu(conv(torch.cat([maps[index] for index in read], 1))))
+        maps.append(F.relu_(conv(torch.cat([maps[index] for index in read], 1) if read[1:] else maps[read[0]])))
     k = maps[-1]
-    return F.relu(k * maps[0] - k + 1)
+    return F.relu_(torch.addcmul(1 - k, k, maps[0]))
 
 
 def _recognise(weights: Weights) -> dict[str, Any] | None:

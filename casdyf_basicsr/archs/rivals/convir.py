@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...utils.checked import Checked
-from ..spec import Contract, Weights
+from ..spec import Contract, Weights, same_sides
 from .layers import conv
 from .layout import Renaming, count
 from .three_scales import AUTHORS_NAMES, PerImageFilter, ThreeScales, residual_blocks
@@ -115,10 +115,7 @@ class ConvIR(ThreeScales):
         settings=Settings,
         recognise=_recognise,
         convert=_from_authors,
-        multiple=32,
-        smallest=32,
-        train_multiple=32,
-        train_smallest=32,
+        **same_sides(multiple=32, smallest=32),
         least_batch=2,  # it normalises pooled values over the batch
         half=True,
         parts={"multi-scale modules": r".*\.inner", "residual blocks": "(en|de)coders"},

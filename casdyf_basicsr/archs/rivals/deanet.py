@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...utils.checked import Checked
-from ..spec import Contract, Network, Weights
-from .layers import conv, mean_and_max, reflecting
+from ..spec import Contract, Network, Weights, same_sides
+from .layers import conv, mean_and_max, mlp, reflecting
 from .layout import Renaming
 
 WIDTH = 32
@@ -49,7 +49,7 @@ class ContentGuidedAttention(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.channel = nn.Sequential(conv(channels, 16, 1), nn.ReLU(), conv(16, channels, 1))
+        self.channel = mlp(channels, 16, channels)
         self.spatial = reflecting(2, 1, 7)
         self.pixel = reflecting(2 * channels, channels, 7, groups=channels)
 
@@ -66,7 +66,7 @@ class Block(nn.Module):
         self.attention = ContentGuidedAttention(channels) if attends else None
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.conv2(x + F.relu(self.conv1(x)))
+        y = self.conv2(x + F.relu_(self.conv1(x)))
         return x + (y if self.attention is None else y * self.attention(y))
 
 
@@ -80,7 +80,7 @@ class Up(nn.Module):
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
         share = self.attention(x + skip).sigmoid()  # a second sigmoid, as in the authors' code
-        return F.relu(self.expand(self.conv(x + skip + share * skip + (1 - share) * x)))
+        return F.relu_(self.expand(self.conv(x + skip + share * skip + (1 - share) * x)))
 
 
 _from_authors = Renaming(
@@ -121,10 +121,7 @@ class DEANet(Network):
         settings=Settings,
         recognise=_recognise,
         convert=_from_authors,
-        multiple=4,
-        smallest=16,
-        train_multiple=4,
-        train_smallest=16,
+        **same_sides(multiple=4, smallest=16),
         parts={"attention": r".*\.attention", "blocks' convolutions": "(en|de)coders"},
     )
 
@@ -144,8 +141,8 @@ class DEANet(Network):
         self.ups = nn.ModuleList(map(Up, widths))
 
     def compute(self, hazy: Tensor) -> Tensor:
-        half = F.relu(self.downs[0](self.encoders[0](self.stem(hazy))))
-        quarter = F.relu(self.downs[1](self.encoders[1](self.entries[0](half))))
+        half = F.relu_(self.downs[0](self.encoders[0](self.stem(hazy))))
+        quarter = F.relu_(self.downs[1](self.encoders[1](self.entries[0](half))))
         x = self.encoders[2](self.entries[1](quarter))
         x = self.decoders[1](self.ups[1](x, quarter))
         return self.head(self.decoders[0](self.ups[0](x, half)))

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...utils.checked import Checked
-from ..spec import Contract, Network, Weights, standardise
+from ..spec import Contract, Network, Weights, same_sides, standardise
 from .ffanet import DEVIATION, MEAN
-from .layers import SelectiveFusion, conv, mean_and_max
+from .layers import SelectiveFusion, conv, mean_and_max, mlp
 from .layout import Renaming
 
 WIDTHS = (64, 128, 256, 512)  # of the CNN, from half size to a sixteenth. The Transformer's are half as wide again.
@@ -113,7 +113,7 @@ class Transformer(nn.Module):
 
 
 def _two_convs(inputs: int, outputs: int, then: nn.Module) -> nn.Sequential:
-    return nn.Sequential(conv(inputs, outputs), nn.ReLU(), conv(outputs, outputs), nn.ReLU(), then)
+    return nn.Sequential(conv(inputs, outputs), nn.ReLU(True), conv(outputs, outputs), nn.ReLU(True), then)
 
 
 class AdaptivePool(nn.Module):
@@ -194,9 +194,7 @@ class DualAttention(nn.Module):
         super().__init__()
         self.convs = nn.Sequential(_unbiased(channels, channels), prelu, _unbiased(channels, channels))
         self.spatial = _unbiased(2, 1, 5)
-        self.channel = nn.Sequential(
-            _unbiased(channels, channels // 8, 1), nn.ReLU(), _unbiased(channels // 8, channels, 1)
-        )
+        self.channel = mlp(channels, channels // 8, channels, bias=False)
         self.merge = _unbiased(2 * channels, channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -283,10 +281,7 @@ class DeHamer(Network):
         settings=Settings,
         recognise=_recognise,
         convert=_from_authors,
-        multiple=16,
-        smallest=16,
-        train_multiple=16,
-        train_smallest=16,
+        **same_sides(multiple=16, smallest=16),
         parts={"Transformer": "transformer", "CNN encoder": "encoders", "multi-scale blocks": "refiners"},
     )
 

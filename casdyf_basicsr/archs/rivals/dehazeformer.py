@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...utils.checked import Checked
-from ..spec import Contract, Network, Weights
-from .layers import SelectiveUp, reflecting, start_small
+from ..spec import Contract, Network, Weights, same_sides
+from .layers import SelectiveUp, mlp, reflecting, start_small
 from .layout import Renaming, count
 
 WINDOW = 8
@@ -105,7 +105,7 @@ class Block(nn.Module):
             else nn.Sequential(reflecting(channels, channels, 3), nn.ReLU(), reflecting(channels, channels, 3))
         )
         self.project = nn.Conv2d(channels, channels, 1) if projects else nn.Identity()
-        self.mlp = nn.Sequential(nn.Conv2d(channels, hidden, 1), nn.ReLU(), nn.Conv2d(hidden, channels, 1))
+        self.mlp = mlp(channels, hidden, channels)
         start_small(self, gain=(8 * sum(size.blocks)) ** -0.25)
         self.attention = None
         if attends:
@@ -165,10 +165,7 @@ class DehazeFormer(Network):
         convert=_from_authors,
         input_range=(-1, 1),
         output_range=(-1, 1),
-        multiple=4,
-        smallest=4 * WINDOW,
-        train_multiple=4,
-        train_smallest=4 * WINDOW,
+        **same_sides(multiple=4, smallest=4 * WINDOW),
         half=True,
         parts={"attention": r"stages.*\.(attention|norm)", "MLPs": r"stages.*\.mlp", "convolutions": "stages"},
     )

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...utils.checked import Checked
-from ..spec import Contract, Weights
+from ..spec import Contract, Weights, same_sides
 from .layers import conv
 from .layout import Renaming, count
 from .three_scales import AUTHORS_NAMES, PerImageFilter, ThreeScales, reflected, residual_blocks
@@ -99,10 +99,7 @@ class DSANet(ThreeScales):
         settings=Settings,
         recognise=_recognise,
         convert=_from_authors,
-        multiple=4,
-        smallest=8,
-        train_multiple=4,
-        train_smallest=8,
+        **same_sides(multiple=4, smallest=8),
         parts={"strip attention": r".*\.inner", "residual blocks": "(en|de)coders"},
     )
 

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from ...utils.checked import Checked
 from ..spec import Contract, Network, Weights, standardise
+from .layers import conv, mlp
 from .layout import Renaming, count
 
 WIDTH, GROUPS = 64, 3
@@ -20,25 +21,17 @@ class Settings(Checked):
     """Basic blocks in each of the three groups."""
 
 
-def _conv(outputs: int = WIDTH) -> nn.Conv2d:
-    return nn.Conv2d(WIDTH, outputs, 3, padding=1)
-
-
-def _gate(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Conv2d(inputs, hidden, 1), nn.ReLU(), nn.Conv2d(hidden, outputs, 1), nn.Sigmoid())
-
-
 class Block(nn.Module):
     """Local residual learning, then attention to channels and to pixels."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.conv1, self.conv2 = _conv(), _conv()
-        self.channel_gate = _gate(WIDTH, WIDTH // 8, WIDTH)
-        self.pixel_gate = _gate(WIDTH, WIDTH // 8, 1)
+        self.conv1, self.conv2 = conv(WIDTH, WIDTH), conv(WIDTH, WIDTH)
+        self.channel_gate = mlp(WIDTH, WIDTH // 8, WIDTH, nn.Sigmoid())
+        self.pixel_gate = mlp(WIDTH, WIDTH // 8, 1, nn.Sigmoid())
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.conv2(x + F.relu(self.conv1(x)))
+        y = self.conv2(x + F.relu_(self.conv1(x)))
         y = y * self.channel_gate(y.mean((2, 3), keepdim=True))
         return x + y * self.pixel_gate(y)
 
@@ -77,13 +70,13 @@ class FFANet(Network):
     def __init__(self, **settings: Any) -> None:
         super().__init__()
         self.settings = Settings(**settings)
-        self.stem = nn.Conv2d(3, WIDTH, 3, padding=1)
+        self.stem = conv(3, WIDTH)
         self.groups = nn.ModuleList(
-            nn.Sequential(*(Block() for _ in range(self.settings.blocks)), _conv()) for _ in range(GROUPS)
+            nn.Sequential(*(Block() for _ in range(self.settings.blocks)), conv(WIDTH, WIDTH)) for _ in range(GROUPS)
         )
-        self.group_gate = _gate(GROUPS * WIDTH, WIDTH // 16, GROUPS * WIDTH)
-        self.pixel_gate = _gate(WIDTH, WIDTH // 8, 1)
-        self.head = nn.Sequential(_conv(), _conv(3))
+        self.group_gate = mlp(GROUPS * WIDTH, WIDTH // 16, GROUPS * WIDTH, nn.Sigmoid())
+        self.pixel_gate = mlp(WIDTH, WIDTH // 8, 1, nn.Sigmoid())
+        self.head = nn.Sequential(conv(WIDTH, WIDTH), conv(WIDTH, 3))
 
     def compute(self, hazy: Tensor) -> Tensor:
         image = standardise(hazy, MEAN, DEVIATION)

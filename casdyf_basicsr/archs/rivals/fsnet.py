@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...utils.checked import Checked
-from ..spec import Contract, Weights
+from ..spec import Contract, Weights, same_sides
 from .layers import conv
 from .layout import Renaming, count
 from .three_scales import AUTHORS_NAMES, WIDTH, PerImageFilter, ThreeScales
@@ -31,14 +31,15 @@ def _whole_mean(x: Tensor) -> Tensor:
 
 def _sliding_mean(x: Tensor) -> Tensor:
     """Average over 210/256 of each side. Near an edge, the window stops there."""
-    x = x.to(torch.promote_types(x.dtype, torch.float32))
-    for axis in (2, 3):
+    x, windows = x.to(torch.promote_types(x.dtype, torch.float32)), {}
+    for axis in (2, 3):  # only the few distinct windows are averaged
         side = x.shape[axis]
-        window = side * 210 // 256
+        length = side * 210 // 256
         sums = F.pad(x.cumsum(axis), (0, 0, 1, 0) if axis == 2 else (1, 0))
-        starts = (torch.arange(side, device=x.device) - (window - 1) // 2).clamp(0, side - window)
-        x = (sums.index_select(axis, starts + window) - sums.index_select(axis, starts)) / window
-    return x
+        starts = torch.arange(side - length + 1, device=x.device)
+        x = (sums.index_select(axis, starts + length) - sums.index_select(axis, starts)) / length
+        windows[axis] = (torch.arange(side, device=x.device) - (length - 1) // 2).clamp(0, side - length)
+    return x.index_select(3, windows[3]).index_select(2, windows[2])
 
 
 class Selection(nn.Module):
@@ -149,10 +150,7 @@ class FSNet(ThreeScales):
             "or name the network: {type: FSNet, variant: its} or {type: FSNet, variant: ots}."
         },
         convert=_from_authors,
-        multiple=8,
-        smallest=16,
-        train_multiple=8,
-        train_smallest=16,
+        **same_sides(multiple=8, smallest=16),
         least_batch=2,  # it normalises pooled values over the batch
         half=True,
         parts={"frequency selection": r".*\.selections", "residual blocks": "(en|de)coders"},

@@ -35,7 +35,7 @@ class DenseBlock(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         gathered = x
         for conv in self.convs:
-            gathered = torch.cat([gathered, F.relu(conv(gathered))], 1)
+            gathered = torch.cat([gathered, F.relu_(conv(gathered))], 1)
         return x + self.merge(gathered)
 
 
@@ -52,10 +52,10 @@ class Resample(nn.Module):
         self.conv = nn.Conv2d(channels, 2 * channels if down else channels // 2, 3, padding=1)
 
     def forward(self, x: Tensor, like: Tensor | None = None) -> Tensor:
-        x = F.relu(self.resize(x))
+        x = F.relu_(self.resize(x))
         if like is not None:  # doubling overshoots an odd side by one
             x = x.narrow(2, 0, like.shape[2]).narrow(3, 0, like.shape[3])
-        return F.relu(self.conv(x))
+        return F.relu_(self.conv(x))
 
 
 _from_authors = Renaming(
@@ -132,7 +132,7 @@ class GridDehazeNet(Network):
             else:
                 for row in reversed(upper_rows):
                     self._fuse(maps, row, column, self.ups[f"{row}_{column}"](maps[row + 1], maps[row]))
-        return F.relu(self.head(self.last(maps[0])))
+        return F.relu_(self.head(self.last(maps[0])))
 
     def _fuse(self, maps: list[Tensor], row: int, column: int, arriving: Tensor) -> None:
         along, across = self.attention[row, column, :, : arriving.shape[1], None, None]

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from torch import Tensor, nn
 
 from ...utils.checked import Checked
-from ..spec import Contract, Network, Weights
+from ..spec import Contract, Network, Weights, same_sides
 from .layers import SelectiveUp, conv, reflecting, start_small
 from .layout import Renaming, count
 
@@ -27,7 +27,7 @@ class GatedBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.norm(x)
-        return x + self.project(self.value(y) * self.gate(y).sigmoid())
+        return x + self.project(self.value(y) * self.gate(y).sigmoid_())
 
 
 _from_authors = Renaming(
@@ -64,10 +64,7 @@ class GUNet(Network):
         convert=_from_authors,
         input_range=(-1, 1),
         output_range=(-1, 1),
-        multiple=8,
-        smallest=24,
-        train_multiple=8,
-        train_smallest=24,
+        **same_sides(multiple=8, smallest=24),
         half=True,
         parts={"gated blocks": "encoders|middle|decoders", "upsampling and fusion": "ups"},
     )

@@ -17,6 +17,11 @@ def reflecting(inputs: int, outputs: int, side: int = 3, **options: Any) -> nn.C
     return conv(inputs, outputs, side, padding_mode="reflect", **options)
 
 
+def mlp(inputs: int, hidden: int, outputs: int, *then: nn.Module, bias: bool = True) -> nn.Sequential:
+    """Return two 1×1 convolutions around a ReLU."""
+    return nn.Sequential(conv(inputs, hidden, 1, bias=bias), nn.ReLU(True), conv(hidden, outputs, 1, bias=bias), *then)
+
+
 def start_small(module: nn.Module, gain: float) -> None:
     """Give its convolutions Xavier's initialisation, times `gain`."""
     for layer in module.modules():
@@ -38,9 +43,7 @@ class SelectiveUp(nn.Module):
         hidden, self.residual = max(channels // 8, 4), residual
         self.expand = conv(2 * channels, 4 * channels, 1)
         self.skip = conv(channels, channels, 1)
-        self.choice = nn.Sequential(
-            conv(channels, hidden, 1, bias=False), nn.ReLU(), conv(hidden, 2 * channels, 1, bias=False)
-        )
+        self.choice = mlp(channels, hidden, 2 * channels, bias=False)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
         x, skip = F.pixel_shuffle(self.expand(x), 2), self.skip(skip)

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from ...utils.checked import Checked
 from ...utils.precision import in_float32
-from ..spec import Contract, Network, Weights
+from ..spec import Contract, Network, Weights, same_sides
 from .layers import SelectiveFusion, conv
 from .layout import Renaming, count
 
@@ -176,10 +176,7 @@ class MBTaylorFormer(Network):
         settings=Settings,
         recognise=_recognise,
         convert=_from_authors,
-        multiple=8,
-        smallest=8,
-        train_multiple=8,
-        train_smallest=8,
+        **same_sides(multiple=8, smallest=8),
         parts={"embeddings": r".*\.embeddings", "attention": r".*\.attention", "feed-forward": r".*\.branches"},
     )
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...utils.checked import Checked
-from ..spec import Contract, Network, Weights
+from ..spec import Contract, Network, Weights, same_sides
 from .layers import reflecting
 from .layout import Renaming, count
 
@@ -99,10 +99,7 @@ class MSBDN(Network):
         settings=Settings,
         recognise=_recognise,
         convert=_from_authors,
-        multiple=16,
-        smallest=32,
-        train_multiple=16,
-        train_smallest=32,
+        **same_sides(multiple=16, smallest=32),
         parts={"dense feature fusion": ".*_fusions", "residual blocks": "encoders|middle|decoders"},
     )
 

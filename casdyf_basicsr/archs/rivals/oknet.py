@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...utils.checked import Checked
-from ..spec import Contract, Weights
+from ..spec import Contract, Weights, same_sides
 from .layers import conv
 from .layout import Renaming, count
 from .three_scales import AUTHORS_NAMES, ThreeScales, residual_blocks
@@ -90,10 +90,7 @@ class OKNet(ThreeScales):
         settings=Settings,
         recognise=_recognise,
         convert=_from_authors,
-        multiple=4,
-        smallest=8,
-        train_multiple=4,
-        train_smallest=8,
+        **same_sides(multiple=4, smallest=8),
         parts={"omni-kernel module": "bottleneck", "residual blocks": "(en|de)coders"},
     )
 

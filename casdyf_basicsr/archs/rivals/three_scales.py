@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...utils.precision import in_float32
+from ..padding import reflect
 from ..spec import Network
 from .layers import conv
 
@@ -136,9 +137,4 @@ def reflected(x: Tensor, rows: int, columns: int) -> Tensor:
     """Reflects as often as it takes. The authors' code reflects once, and so fails on small images."""
     if not torch.compiler.is_compiling() and rows < x.shape[2] and columns < x.shape[3]:
         return F.pad(x, (columns, columns, rows, rows), mode="reflect")
-    for axis, margin in ((2, rows), (3, columns)):
-        side = x.shape[axis]
-        period = torch.full((1,), torch.sym_max(2 * side - 2, 1), dtype=torch.long, device=x.device)
-        phase = torch.arange(-margin, side + margin, device=x.device).abs() % period
-        x = x.index_select(axis, torch.minimum(phase, period - phase))
-    return x
+    return reflect(reflect(x, 2, -rows, x.shape[2] + rows), 3, -columns, x.shape[3] + columns)
