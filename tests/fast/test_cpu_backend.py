@@ -156,3 +156,17 @@ def test_frozen_weights_still_pass_a_gradient_to_the_input():
         with fast.using("cpu"):
             grads += torch.autograd.grad(module(x).square().sum(), x)
     torch.testing.assert_close(*grads)
+
+
+@pytest.mark.parametrize(("groups", "width"), [(7, 1), (7, 2), (7, 4), (1, 28)])
+@pytest.mark.parametrize("side", [32, 50])
+def test_a_dilated_convolution_has_the_right_gradients_in_bfloat16(groups, width, side):
+    """oneDNN's are wrong for these shapes if they are channels-last, on processors with AVX-512 BF16."""
+    weight = torch.randn(groups * width, width, 3, 3).contiguous(memory_format=torch.channels_last)
+    module = Calling(lambda *tensors: ops.conv(*tensors, dilation=5, groups=groups), weight, torch.randn(len(weight)))
+    maps = [torch.randn(2, len(weight), side, side)]
+    actual, wanted = (
+        results(module, maps, None, torch.bfloat16, True),
+        results(module, maps, "plain", torch.float32, True),
+    )
+    assert all((x - y).norm() < 0.03 * y.norm() for x, y in zip(actual, wanted, strict=True))

@@ -29,6 +29,9 @@ def conv(
     if groups > 1 and weight.shape[-1] == 1:  # a narrow group fills no tensor core
         weight, groups = block_diagonal(weight, groups, len(parts)), 1
     joined = activate(join(parts, groups), before)
+    if dilation > 1 and dtype == torch.bfloat16 and joined.is_cpu and weight.requires_grad:
+        # With channels-last tensors, oneDNN's AVX-512 kernel for this weight gradient gives wrong values or crashes.
+        joined, weight = (each.clone(memory_format=torch.contiguous_format) for each in (joined, weight))
     if weight.ndim == 5:
         out = _per_image(joined, weight, bias)
     else:
