@@ -188,10 +188,10 @@ def python_rows(inputs: Inputs) -> Iterator[Row]:
     job = "An accelerated call, up to its first operation"
     yield Row("python:accelerate", job, start, "List the parameters", lambda: list(paper.parameters()))
     for name, image in (("small", inputs.sots), ("large", inputs.large[:1200, :1600])):
-        pair = [np.float32(x / 255) for x in (image, np.roll(image, 1, 0))]
-        ours, blurs = partial(calculate_dehaze_ssim, *pair), partial(bench_floors.ssim, *pair)
-        np.testing.assert_allclose(ours(), blurs(), atol=1e-4)
-        yield Row(f"python:ssim-{name}", f"SSIM, {size_of(image)}", ours, "Five of OpenCV's blurs", blurs)
+        pair: Any = [np.float32(x / 255) for x in (image, np.roll(image, 1, 0))]
+        ssim, blurs = partial(calculate_dehaze_ssim, *pair), partial(bench_floors.ssim, *pair)
+        np.testing.assert_allclose(ssim(), blurs(), atol=1e-4)
+        yield Row(f"python:ssim-{name}", f"SSIM, {size_of(image)}", ssim, "Five of OpenCV's blurs", blurs)
 
 
 def app_rows(inputs: Inputs) -> Iterator[Row]:

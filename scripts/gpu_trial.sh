@@ -7,7 +7,7 @@ steps=${1:-3000}
 options=$root/options/train_casdyf_densehaze.yml
 
 python -m pytest -q "$root"/tests/{fast/test_backends.py,models/test_sync_batch_norm.py,archs/test_parity.py,models/test_train_step.py,inference/test_restorer.py}
-casdyf bench --json results/bench.json
+python "$root/scripts/bench_network.py" --json results/bench.json
 
 # The log's "time (data)" gives each step's time and its wait for data.
 larger_batch=(datasets:train:batch_size_per_gpu=8 datasets:train:gt_size=352 train:optim_g:lr=4e-4)

@@ -9,7 +9,7 @@ from collections import defaultdict
 from functools import cache
 from itertools import chain
 from operator import call, itemgetter
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -51,8 +51,8 @@ class Changes:
 
     def _visit(self, modules: list[nn.Module], path: str) -> None:
         """`modules` are a module and all that it contains."""
-        module: Any = modules[0]
-        kind = _unsynchronised(type(module))
+        module = modules[0]
+        kind = _unsynchronised(cast(type, type(module)))
         if hasattr(kind, "_viewed"):  # it is accelerated already
             return
         of_class = self._class_change(kind)

@@ -48,7 +48,9 @@ def conv(
         dense = block_diagonal(weight, groups, len(parts)) if groups > 1 else weight
         joined, each = join(parts), None if slopes is None else per_channel(slopes, len(bias))
         return fused_conv(joined, dense, bias, dilation, before, each, residual)
-    return generic.conv(parts, weight, bias, dilation, groups, before, slopes, residual)
+    return generic.conv(
+        x, weight, bias, dilation=dilation, groups=groups, before=before, slopes=slopes, residual=residual
+    )
 
 
 def groups_at_a_time(x: Tensor, groups: int) -> int:

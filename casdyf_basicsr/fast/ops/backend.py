@@ -124,7 +124,7 @@ def _runs_triton(device: torch.device) -> bool:
     with suppress(KernelError), _failing_softly():
         from triton.runtime import driver
 
-        from .kernels import conv, filtering  # noqa: F401  (a Triton that can't read them fails here)
+        from .kernels import conv_kernels, filter_kernels  # noqa: F401  (a Triton that can't read them fails here)
 
         driver.active.get_current_target()  # builds a small C extension, which needs a C compiler and Python.h
         return True

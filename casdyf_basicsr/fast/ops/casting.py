@@ -1,5 +1,6 @@
 """Casting weights to 16 bits."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -40,9 +41,11 @@ class SharedCast:
         return self._cast.get(id(weight), weight)
 
     def _find_order(self) -> None:
-        weights = list(self._weights.values())
-        sizes = [weight.numel() for weight in weights]
-        if sum(sizes) != len(self._order):
+        if sum(weight.numel() for weight in self._weights.values()) != len(self._order):
+            # Odd sizes go last, so that the other weights start at addresses as aligned as cuDNN wants.
+            self._weights = dict(sorted(self._weights.items(), key=lambda item: -math.gcd(item[1].numel(), 16)))
+            weights = list(self._weights.values())
+            sizes = [weight.numel() for weight in weights]
             places = zip(torch.arange(sum(sizes), device=weights[0].device).split(sizes), weights, strict=True)
             self._order = torch.cat([_channels_last(at.view(weight.shape)).flatten() for at, weight in places])
 

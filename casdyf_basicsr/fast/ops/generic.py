@@ -16,6 +16,7 @@ def conv(
     x: Tensor | Sequence[Tensor],
     weight: Tensor,
     bias: Tensor,
+    *,
     dilation: int = 1,
     groups: int = 1,
     before: str | None = None,

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .. import conv, filter_reflect
-from ..backend import KernelError, using
+from ..backend import KernelError
+from ..generic import conv, filter_reflect
 
 
 def or_else(fallback: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -56,6 +56,6 @@ def band_gradients(ctx: Any, saved: Any, *grads: Tensor) -> tuple[Tensor | None,
 
 def _gradients(function: Callable[..., Any], inputs: Sequence[Tensor], grads: Sequence[Tensor]) -> Any:
     inputs = [x.detach().float().requires_grad_() for x in inputs]
-    with torch.enable_grad(), using("generic"):
+    with torch.enable_grad():
         outputs = function(*inputs)
     return torch.autograd.grad(outputs, inputs, [grad.float() for grad in grads])

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from ....utils.first_order import first_order_only
 from ..backend import guarded
+from ..generic import is_ordinary_norm
 from ..layout import dense
-from ..norms import is_ordinary_norm
 from . import filter_kernels
 from .fallbacks import band_gradients, filter_gradients, or_else
 from .layout import new_map, tile_side, tiles, vector_width
