@@ -8,7 +8,7 @@ from importlib import import_module
 import typer
 
 from ..utils.errors import CasdyfError, report
-from . import bench, datasets, export, judging, page, photos, training
+from . import bench, datasets, export, judging, photos, training
 
 app = typer.Typer(
     help="CasDyF-Net image dehazing for BasicSR.",
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _commands in (training, datasets, photos, page, export, judging, bench):
+for _commands in (training, datasets, photos, export, judging, bench):
     app.add_typer(_commands.app)
 
 

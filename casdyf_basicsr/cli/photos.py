@@ -1,7 +1,10 @@
-"""The `dehaze` command."""
+"""The `dehaze` and `app` commands."""
 
 import os
+import signal
 import sys
+import webbrowser
+from contextlib import closing
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +17,9 @@ from .shared import Device, Imports, Network, Overwrite, import_modules, quick_i
 app = typer.Typer()
 _WEIGHTS = "`photo` (shipped, for real photos), `dcp` (the dark channel prior), `levels`, or a file of weights."
 _OUT = "The folder to write to. For one input, it may be the result's own name, such as clear.jpg."
+_OFFERED = "NAME=FILE: weights to offer beside `photo` and the baselines. May be repeated."
+_NETWORK = "NAME=TYPE: which network a file holds, if it doesn't say. May be repeated."
+_HOST = "The address to listen on. With 0.0.0.0, anyone on your network can use the app."
 
 
 @app.command()
@@ -69,3 +75,42 @@ def dehaze(
     print(f"Dehazed {len(jobs) - failures} of {len(jobs)} {'files' if videos else 'images'} into {out}.")
     if failures:
         raise typer.Exit(1)
+
+
+@app.command("app")
+def serve(
+    weights: Annotated[list[str] | None, typer.Option("-w", "--weights", help=_OFFERED)] = None,
+    host: Annotated[str, typer.Option(help=_HOST)] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes a free one.")] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the page in your browser.")] = True,
+    device: Device = "auto",
+    network: Annotated[list[str] | None, typer.Option(help=_NETWORK)] = None,
+    imports: Imports = None,
+) -> None:
+    """Try weights and strengths on your photos, in the browser."""
+    from ..app import launch
+    from ..utils.allocator import reuse_freed_memory
+    from ..utils.devices import pick_device
+    from ..utils.files import clean_exit_on_signals
+    from ..weights import load_network
+    from ..workflows.naming import default_name, name_and_source, network_sections
+
+    import_modules(imports)
+    sources: dict[str, str] = {}
+    for given, source in map(name_and_source, weights or ()):
+        if (name := given or default_name(source)) in sources:
+            raise CasdyfError(f"Two weights are called {name!r}. Name each, as in -w NAME={source}.")
+        sources[name] = source
+    sections, where = network_sections(network or (), sources), pick_device(device)
+    networks = {name: load_network(source, where, sections.get(name)) for name, source in sources.items()}
+    reuse_freed_memory()
+    try:
+        with clean_exit_on_signals(), closing(launch(networks, host, port, str(where))) as running:
+            print(f"{running} (Ctrl-C stops it)", flush=True)
+            if browser:
+                webbrowser.open(running.url)
+            running.wait()
+    except (KeyboardInterrupt, SystemExit) as stop:
+        # Python's own shutdown aborts if a network is still running in another thread.
+        os._exit(getattr(stop, "code", 128 + signal.SIGINT))
+    raise CasdyfError("The app's server stopped.")

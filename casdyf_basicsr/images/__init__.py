@@ -1,5 +1,6 @@
 """Finding, decoding and encoding images, for training, scoring and dehazing alike."""
 
+# ruff: noqa: F401
 from .arrays import overshoot, range_fault, shrink, side_by_side, to_array, to_tensor, white_of
 from .decoding import decode, is_photo, read_photo
 from .encoding import encode, write_photo
@@ -14,27 +15,3 @@ from .names import (
     with_suffixes,
 )
 from .photo import Photo
-
-__all__ = [
-    "SUFFIXES",
-    "UNREADABLE",
-    "Photo",
-    "decode",
-    "encode",
-    "is_photo",
-    "list_images",
-    "list_photos",
-    "natural_key",
-    "overshoot",
-    "passed_over_note",
-    "png_names",
-    "range_fault",
-    "read_photo",
-    "shrink",
-    "side_by_side",
-    "to_array",
-    "to_tensor",
-    "white_of",
-    "with_suffixes",
-    "write_photo",
-]

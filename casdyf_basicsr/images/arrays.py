@@ -10,7 +10,7 @@ from torch import Tensor
 
 
 def to_tensor(pixels: np.ndarray) -> Tensor:
-    """Integers are scaled to [0, 1]; floats are taken as they are."""
+    """Convert H×W×C to C×H×W floats. Integers are scaled to [0, 1]; floats are taken as they are."""
     tensor = torch.from_numpy(np.array(pixels.transpose(2, 0, 1), np.float32, order="C"))
     return tensor.div_(np.iinfo(pixels.dtype).max) if pixels.dtype.kind == "u" else tensor
 
@@ -39,7 +39,7 @@ def white_of(pixels: np.ndarray) -> int:
 
 
 def side_by_side(images: Sequence[np.ndarray], gap: int = 4) -> np.ndarray:
-    """Integer images of one height, with white between them."""
+    """Join integer images of one height, with white between them."""
     white = np.iinfo(images[0].dtype).max
     spaced = [np.pad(image, ((0, 0), (gap, 0), (0, 0)), constant_values=white) for image in images]
     return np.concatenate(spaced, 1)[:, gap:]

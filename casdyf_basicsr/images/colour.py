@@ -133,7 +133,7 @@ def undated(profile: bytes) -> bytes:
 
 
 def _of_curve(light: np.ndarray, primaries: Sequence[float]) -> Space:
-    """`light` is the linear light of each stored value, with white at 1.
+    """Return the space in which each stored value has the linear `light`, with white at 1.
 
     HDR's highlights are compressed on the way to sRGB, but not expanded on the way back: that would make a sky glare.
     """
@@ -152,7 +152,7 @@ def _of_curve(light: np.ndarray, primaries: Sequence[float]) -> Space:
 
 
 def _hdr_light(level: np.ndarray, transfer: int) -> np.ndarray:
-    """BT.2100's curves. HLG is shown as on a display of 1,000 nits."""
+    """Decode BT.2100's curves to linear light. HLG is shown as on a display of 1,000 nits."""
     if transfer == _PQ:
         root = level ** (1 / 78.84375)
         nits = 10_000 * ((root - 0.8359375).clip(0) / (18.8515625 - 18.6875 * root)) ** (1 / 0.1593017578125)

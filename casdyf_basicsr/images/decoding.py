@@ -2,28 +2,34 @@
 
 import io
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from PIL import UnidentifiedImageError
+from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError, WebPImagePlugin
 
 from ..utils.errors import CasdyfError, one_line
-from . import heic, jpeg, pillow, png, tiff
+from . import heic, jpeg, png, tiff
 from .metadata import implied_profile, read_metadata, turn_upright
 from .names import SUFFIXES, UNREADABLE, dangling_link, suffix_of
-from .photo import MAX_PIXELS, Photo, TooLargeError, check_size, split_alpha
+from .photo import MAX_PIXELS, Photo, TooLargeError, check_size, plain_pixels, split_alpha
 
-_SIGNATURES = re.compile(rb"\xff\xd8|\x89PNG|BM|RIFF....WEBP", re.DOTALL)
+_READERS: dict[bytes, Callable[[io.BytesIO], Image.Image]] = {
+    rb"\xff\xd8": JpegImagePlugin.JpegImageFile,
+    rb"\x89PNG": PngImagePlugin.PngImageFile,
+    rb"BM": BmpImagePlugin.BmpImageFile,
+    rb"(?s:RIFF....WEBP)": WebPImagePlugin.WebPImageFile,
+}
 _FORMATS = ", ".join(sorted(set(SUFFIXES.values())))
 
 
 def is_photo(path: Path) -> bool:
-    """By its suffix or, if that is no image format's, by its first bytes."""
+    """Judge a file by its suffix or, if that is no image format's, by its first bytes."""
     if suffix_of(path.name) not in SUFFIXES | UNREADABLE:
         with suppress(OSError), path.open("rb") as file:  # `read_photo` reports the error
             head = file.read(12)
-            return bool(_SIGNATURES.match(head)) or head.startswith(tiff.SIGNATURES) or heic.is_heic(head)
+            return bool(re.match(b"|".join(_READERS), head)) or head.startswith(tiff.SIGNATURES) or heic.is_heic(head)
     return True
 
 
@@ -34,9 +40,7 @@ def read_photo(path: Path) -> Photo:
         raise CasdyfError(f"{path} is {kind}. Convert it to one of {_FORMATS}.")
     try:
         photo = decode(path.read_bytes(), str(path))
-        if (
-            photo.alpha is None and (mask := Path(f"{path}.msk")).is_file()
-        ):  # GDAL's mask, where it is a file of its own
+        if photo.alpha is None and (mask := Path(f"{path}.msk")).is_file():  # GDAL's mask
             valid = decode(mask.read_bytes(), str(mask)).colour[..., :1]
             if valid.shape[:2] != photo.colour.shape[:2]:
                 raise CasdyfError(f"{path} and its mask {mask.name} differ in size.")
@@ -63,7 +67,7 @@ def decode(content: bytes, name: str) -> Photo:
 
 def _decode_common(content: bytes) -> Photo:
     file = io.BytesIO(content)
-    with pillow.open_image(file) as image:
+    with _open_image(file) as image:
         header_bytes, kind = file.tell(), str(image.format)
         check_size(*image.size)
         if getattr(image, "n_frames", 1) > 1:
@@ -75,7 +79,16 @@ def _decode_common(content: bytes) -> Photo:
         elif kind == "PNG" and png.is_beyond_pillow(content, image):
             pixels = png.pixels(content)
         if pixels is None:
-            pixels, profile = pillow.plain_pixels(image, profile)
+            pixels, profile = plain_pixels(image, profile)
         orientation, metadata = read_metadata(image, png_text=chunks[1])
         profile = profile or implied_profile(image)
     return Photo(*split_alpha(turn_upright(pixels, orientation)), kind, profile, chunks[0], metadata)
+
+
+def _open_image(file: io.BytesIO) -> Image.Image:
+    """Read the header. `Image.open` would apply Pillow's process-wide pixel limit, which is below ours."""
+    for signature, reader in _READERS.items():
+        if re.match(signature, file.getvalue()):
+            with suppress(SyntaxError):  # Pillow's error for a header that it doesn't know
+                return reader(file)
+    raise UnidentifiedImageError

@@ -1,11 +1,11 @@
 """HEIC, as phones save it. libheif turns it upright. Depth maps, gain maps and other views are left out."""
 
 import io
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
+from ..utils.errors import require_extra
 from .colour import srgb_light, undated
 from .metadata import upright_exif, upright_xmp
 from .photo import Metadata, Photo, check_size, split_alpha
@@ -25,8 +25,7 @@ def is_heic(content: bytes) -> bool:
 def decode(content: bytes) -> Photo:
     if content[8:12] in _SEQUENCE_BRANDS:
         raise ValueError("it holds several frames; save each as a file of its own")
-    if find_spec("pillow_heif") is None:
-        raise ValueError('HEIC needs its extra: run pip install ".[heic]" in the project\'s folder')
+    require_extra("HEIC", "heic", "pillow_heif")
     import pillow_heif
 
     file = pillow_heif.open_heif(io.BytesIO(content), convert_hdr_to_8bit=False)

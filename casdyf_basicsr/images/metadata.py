@@ -68,7 +68,7 @@ def upright_xmp(xmp: bytes | str | None) -> bytes | None:
 
 
 def upright_exif(exif: bytes | None) -> bytes | None:
-    """Changed in place, since writing it anew would mangle accents and makers' notes, and fail on their quirks."""
+    """Reset the orientation in place. Writing anew would mangle accents and makers' notes, and fail on their quirks."""
     block = bytearray((exif or b"").removeprefix(EXIF_PREFIX))
     order = "<" if block.startswith(b"II") else ">"
     try:
@@ -90,7 +90,7 @@ def exif_directory(exif: bytes, link: int) -> tuple[range, int]:
 
 
 def exif_for_jpeg(exif: bytes) -> bytes:
-    """A JPEG has 64 KB for it. Some phones' HEICs hold more, in a few private tags, which are then left out."""
+    """Fit EXIF into a JPEG's 64 KB, by leaving out the large private tags of some phones' HEICs."""
     if len(exif) <= _JPEG_EXIF_BYTES:
         return exif
     tags = Image.Exif()
@@ -115,5 +115,5 @@ def portable_tags(stored: Image.Exif) -> Image.Exif:
 
 
 def _as_stored(value: Any) -> Any:
-    """Pillow reads text as Latin-1 but writes it as ASCII."""
+    """Turn text back into its bytes: Pillow reads it as Latin-1, but writes it as ASCII."""
     return value.encode("latin-1") if isinstance(value, str) and not value.isascii() else value

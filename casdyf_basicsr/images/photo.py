@@ -1,10 +1,12 @@
 """A decoded image, with what its result should keep."""
 
+import io
 import re
 from dataclasses import dataclass, field, replace
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from . import colour as spaces
 
@@ -93,7 +95,7 @@ class Photo:
         return restore(edit(srgb))
 
     def _stated_space(self) -> spaces.Space | None:
-        """In the order of precedence that PNG gives them."""
+        """Return the file's colour space, by PNG's order of precedence."""
         chunks, dtype = dict(self.png_colour), self.colour.dtype
         if len(points := chunks.get(b"cICP", b"")) == 4:
             return spaces.of_code_points(points[0], points[1], dtype)
@@ -137,3 +139,16 @@ def split_alpha(pixels: np.ndarray, premultiplied: bool = False) -> tuple[np.nda
         scaled = colour.astype(np.uint32) * white + alpha // 2
         colour = np.minimum(scaled // np.maximum(alpha, 1), white).astype(alpha.dtype)
     return colour, alpha
+
+
+def plain_pixels(image: Image.Image, profile: bytes | None) -> tuple[np.ndarray, bytes | None]:
+    """Convert any of Pillow's modes to 8-bit grey or RGB, with any alpha. Return the profile that then holds too."""
+    image.load()
+    if image.mode in ("CMYK", "LAB") and profile:
+        from PIL import ImageCms
+
+        srgb = ImageCms.createProfile("sRGB")
+        image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
+        profile = None
+    mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
+    return np.asarray(image if image.mode == mode else image.convert(mode)), profile

@@ -32,7 +32,7 @@ def chunks_to_keep(content: bytes) -> tuple[tuple[Chunk, ...], tuple[Chunk, ...]
 
 
 def is_beyond_pillow(content: bytes, image: Image.Image) -> bool:
-    """Pillow cuts colour to 8 bits, and misses the transparent grey of files with fewer."""
+    """Whether Pillow would cut its colours to 8 bits, or miss the transparent grey of a file with fewer."""
     return content[_DEPTH_AT] == 16 or (image.mode in ("1", "L") and image.has_transparency_data)
 
 

@@ -40,7 +40,7 @@ def without_previews(metadata: Metadata) -> Metadata:
 
 
 def _blank_thumbnail(exif: bytes) -> bytes:
-    """EXIF's second directory is its thumbnail. Nothing moves, since makers' notes hold offsets into the block."""
+    """Erase EXIF's second directory, the thumbnail. Nothing moves: makers' notes hold offsets into the block."""
     block, order = bytearray(exif), "<" if exif.startswith(b"II") else ">"
     with suppress(struct.error):
         _, link = exif_directory(exif, 4)

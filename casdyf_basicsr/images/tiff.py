@@ -9,8 +9,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from .metadata import EXIF_PREFIX, UNREADABLE_EXIF, portable_tags, turn_upright, upright_xmp
-from .photo import Metadata, Photo, check_size, split_alpha
-from .pillow import plain_pixels
+from .photo import Metadata, Photo, check_size, plain_pixels, split_alpha
 from .previews import resources_in
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -146,7 +145,7 @@ def _exif(content: bytes, file: Any, page: Any) -> bytes | None:
 
 
 def encode(samples: np.ndarray, photo: Photo) -> bytes:
-    """An EXIF block is a TIFF's header. Neither library writes both 16-bit colour and EXIF's camera and GPS parts."""
+    """Write an EXIF block as the header. Neither library writes 16-bit colour with EXIF's camera and GPS parts."""
     stored, metadata = Image.Exif(), photo.metadata
     stored.load(metadata.exif or b"")
     tags, (height, width, channels) = portable_tags(stored), np.atleast_3d(samples).shape

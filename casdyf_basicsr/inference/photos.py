@@ -1,30 +1,20 @@
 """Dehazing files and folders of photos and videos."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
 import torch
 
-from ..images import (
-    SUFFIXES,
-    UNREADABLE,
-    is_photo,
-    list_photos,
-    passed_over_note,
-    read_photo,
-    side_by_side,
-    with_suffixes,
-    write_photo,
-)
-from ..utils.errors import CasdyfError
+from ..images import is_photo, read_photo, side_by_side, write_photo
+from ..images.names import SUFFIXES, UNREADABLE, list_photos, passed_over_note, with_suffixes
+from ..utils.errors import CasdyfError, require_extra
 from ..utils.files import refuse_to_replace, write_atomically
-from ..utils.progress import track
 from .dehazer import Dehazer
 
 _WRITTEN_AS_JPEG = {".heic", ".heif", ".hif", ".mpo"}
@@ -33,6 +23,8 @@ _KEPT_CONTAINERS = {".mp4", ".m4v", ".mov", ".mkv", ".webm"}
 _OTHER_CONTAINERS = ".3g2 .3gp .asf .avi .f4v .flv .m2t .m2ts .mod .mpeg .mpg .mts .ogv .tod .ts .vob .wmv"
 VIDEO_SUFFIXES = {*_KEPT_CONTAINERS, *_OTHER_CONTAINERS.split()}
 BEFORE_AFTER_FOLDER = "before_after"
+# PyTorch's CPU allocator and OpenCV have no class of error for it.
+_OUT_OF_MEMORY = re.compile("DefaultCPUAllocator|bad_alloc|Insufficient memory|out of memory")
 
 
 @dataclass(frozen=True)
@@ -62,7 +54,7 @@ class Job:
 def plan(
     inputs: Sequence[Path], out: Path, png: bool = False, before_after: bool = False, strip_metadata: bool = False
 ) -> tuple[list[Job], list[Path]]:
-    """The jobs, and the folders' other files, which are neither photos nor videos.
+    """Return the jobs, and the folders' other files, which are neither photos nor videos.
 
     `out` is a folder, or the result's own name if it has a photo's or a video's suffix.
     Raises before anything is written if a result would land on an input or on another result.
@@ -96,22 +88,26 @@ def plan(
 
 
 def run(job: Job, dehazer: Dehazer, overwrite: bool = False) -> None:
-    """Whatever stops this job alone is raised as a CasdyfError that names its file."""
+    """Write the job's results. Whatever stops this job alone is raised as a CasdyfError that names its file."""
     refuse_to_replace(job.targets, overwrite)
     with reporting_memory(job.source):
         if job.is_video:
-            _run_video(job, dehazer)
+            with _naming(job.source):
+                require_extra("video", "video", "av")
+                from .video import dehaze_video
+
+                dehaze_video(job.source, job.result, dehazer, job.strip_metadata)
         else:
             _run_photo(job, dehazer, overwrite)
 
 
 @contextmanager
 def reporting_memory(source: Path) -> Iterator[None]:
-    """Running out of memory becomes a CasdyfError that names `source`."""
+    """Turn running out of memory into a CasdyfError that names `source`."""
     try:
         yield
     except (MemoryError, RuntimeError, cv2.error) as error:
-        if not _is_out_of_memory(error):
+        if not (isinstance(error, MemoryError | torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(str(error))):
             raise
         raise CasdyfError(f"{source}: there is not enough memory for it.") from None
 
@@ -145,30 +141,12 @@ def _sidecar_copies(job: Job) -> dict[Path, bytes]:
         raise CasdyfError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
 
-def _run_video(job: Job, dehazer: Dehazer) -> None:
-    with _naming(job.source):
-        if find_spec("av") is None:
-            raise CasdyfError('video needs its extra: run pip install ".[video]" in the project\'s folder.')
-        from .video import Video, dehaze_video
-
-        video = Video(job.source)
-        with closing(dehaze_video(video, job.result, dehazer, job.strip_metadata)) as frames:
-            for _ in track(frames, f"{job.source.name} on {dehazer.device}", video.frames):
-                pass
-
-
 @contextmanager
 def _naming(source: Path) -> Iterator[None]:
     try:
         yield
     except CasdyfError as error:
         raise CasdyfError(f"{source}: {error}") from error
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    """PyTorch's CPU allocator and OpenCV have no class of error for it."""
-    marks = ("DefaultCPUAllocator", "bad_alloc", "Insufficient memory", "out of memory")
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(mark in str(error) for mark in marks)
 
 
 def _is_video(path: Path) -> bool:
@@ -213,6 +191,6 @@ def _sources(inputs: Sequence[Path], out: Path) -> tuple[dict[Path, str], list[P
 
 
 def _identity(path: Path) -> tuple[int, int]:
-    """The same through links, and where letter case doesn't count."""
+    """Return what identifies a file through links, and where letter case doesn't count."""
     status = path.stat()
     return status.st_dev, status.st_ino

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from types import TracebackType
 
 
@@ -49,6 +50,12 @@ class Faults:
 def one_line(error: BaseException) -> str:
     """Return a library's error message, short enough to quote inside one of ours."""
     return " ".join(str(error).split())[:300] or type(error).__name__
+
+
+def require_extra(feature: str, extra: str, *packages: str) -> None:
+    """Raise, with the command that installs `extra`, unless its `packages` are there."""
+    if not all(map(find_spec, packages)):
+        raise CasdyfError(f'{feature} needs its extra: run pip install ".[{extra}]" in the project\'s folder.')
 
 
 def report(error: CasdyfError) -> None:

@@ -19,7 +19,7 @@ class StopRequest:
         self._earlier_handlers: dict[signal.Signals, Any] = {}
 
     def listen(self) -> None:
-        """A signal that wouldn't have ended the run, such as SIGHUP under nohup, is left alone."""
+        """Catch the signals that would end the run. Any other, such as SIGHUP under nohup, is left alone."""
         if threading.current_thread() is threading.main_thread():
             numbers = [*_ALWAYS, *(number for number in _IF_FATAL if signal.getsignal(number) == signal.SIG_DFL)]
             self._earlier_handlers = {number: signal.signal(number, self._on_signal) for number in numbers}

@@ -38,11 +38,7 @@ def export(
         raise CasdyfError(f"{target} is the input, and is never overwritten.")
     refuse_to_replace([target], overwrite)
     if kind == ".onnx":
-        found = write_onnx(opened.network, target, size, batch, strength, float16)
-        return (
-            f"Wrote {target}. On a hazy photo that the network changes by {found.change:.2g} on average, "
-            f"onnxruntime is within {found.difference:.1e} of PyTorch, at {found.psnr:.0f} dB."
-        )
+        return f"Wrote {target}. {write_onnx(opened.network, target, size, batch, strength, float16)}"
     if kind == ".pkl":
         write_tensors(_for_its_authors(opened.network, opened.path), target)
         return f"Wrote {target}, in the authors' layout."

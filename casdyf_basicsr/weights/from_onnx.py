@@ -1,7 +1,6 @@
 """Running an ONNX model where a network would run, so that what is deployed can be used and scored."""
 
 from hashlib import sha256
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from ..archs import Network
 from ..images import range_fault
-from ..utils.errors import CasdyfError, one_line
+from ..utils.errors import CasdyfError, one_line, require_extra
 
 _FLOATS = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 _MOST_OVERSHOOT = 0.1  # a model that returns -1 to 1 exceeds it on all but bright pictures
@@ -22,17 +21,12 @@ def is_onnx(source: str | Path) -> bool:
     return Path(source).suffix.lower() == ".onnx"
 
 
-def require_extra(*packages: str) -> None:
-    if not all(map(find_spec, packages)):
-        raise CasdyfError('ONNX needs its extra: run pip install ".[onnx]" in the project\'s folder.')
-
-
 class OnnxNetwork(Network):
     """A model that takes and gives N×3×H×W RGB in [0, 1]. It has no parameters, and onnxruntime runs it on the CPU."""
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, checks_range: bool = True) -> None:
         super().__init__()
-        self.path = Path(path).expanduser()
+        self.path, self.checks_range = Path(path).expanduser(), checks_range
         self._session, self.digest = _open(self.path)
         inputs = {each.name: each for each in self._session.get_inputs()}
         self._strength, images = inputs.pop("strength", None), list(inputs.values())
@@ -42,7 +36,6 @@ class OnnxNetwork(Network):
             raise CasdyfError(f"{self.path} must take N×3×H×W floats, and at most a `strength` too. It takes {takes}.")
         self._image, (self._batch, _, *self._size) = images[0], shapes[0]
         self.takes_strength = self._strength is not None
-        self.checks_range = True
         self.eval()
 
     def compute(self, hazy: Tensor, strength: float = 1) -> Tensor:
@@ -75,7 +68,7 @@ class OnnxNetwork(Network):
 
 def _open(path: Path) -> tuple[Any, str]:
     """A session, and a hash of its model, which covers weights that lie in a file beside it."""
-    require_extra("onnx", "onnxruntime")
+    require_extra("ONNX", "onnx", "onnx", "onnxruntime")
     import onnx
     import onnxruntime
 

@@ -1,10 +1,8 @@
 """Writing a network as an ONNX model, which is kept only if it gives PyTorch's result."""
 
 import logging
-import math
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +15,10 @@ from torch.nn import functional as F
 from ..archs import adapt
 from ..archs.strength import MOST_STRENGTH, WithStrength
 from ..images import to_tensor
-from ..utils.errors import CasdyfError, one_line
+from ..utils.errors import CasdyfError, one_line, require_extra
 from ..utils.files import replacing
 from ..utils.modes import evaluating
-from .from_onnx import OnnxNetwork, require_extra
+from .from_onnx import OnnxNetwork
 
 TOLERANCE = 1e-4
 LEAST_FLOAT16_PSNR = 40
@@ -30,18 +28,6 @@ _TRACED_SHAPE = (2, 3, 77, 91)  # PyTorch would take a batch of 1 for a fixed on
 _CHECKED_SHAPES = [(1, 3, 64, 64), (1, 3, 96, 160), (3, 3, 37, 51)]
 
 
-@dataclass(frozen=True)
-class Agreement:
-    """How onnxruntime's results compare with PyTorch's, on a hazy photo."""
-
-    difference: float
-    """The largest, in any value."""
-    psnr: float
-    """The lowest, in any check."""
-    change: float
-    """How far the network itself moves the photo's values, on average. If it is 0, the check shows little."""
-
-
 def write_onnx(
     network: nn.Module,
     target: Path,
@@ -49,13 +35,13 @@ def write_onnx(
     batch: int | None = None,
     strength: bool = False,
     float16: bool = False,
-) -> Agreement:
-    """Write `network`, which is on the CPU, and check the file.
+) -> str:
+    """Write `network`, which is on the CPU, and check the file. Return a sentence on how closely it agrees.
 
     The model takes any batch and size. `size` (height, width) fixes every axis, with a batch of 1 unless given.
     `strength` adds that input. `float16` stores the weights in 16 bits; the model still computes in float32.
     """
-    require_extra("onnx", "onnxruntime", "onnxscript")
+    require_extra("ONNX", "onnx", "onnx", "onnxruntime", "onnxscript")
     fixed = (batch or 1, 3, *size) if size else (batch, 3, None, None)
     network = WithStrength(adapt(network)) if strength else adapt(network)
     with evaluating(network), torch.no_grad(), warnings.catch_warnings(action="ignore"):
@@ -66,15 +52,9 @@ def write_onnx(
         with replacing(target) as partial:
             program.save(partial, external_data=False)
             try:
-                model = OnnxNetwork(partial)
-                model.checks_range = False  # it need only agree with the network
-                agreement = _compare(network, model, fixed)
+                return _check(network, OnnxNetwork(partial, checks_range=False), fixed, float16)
             except CasdyfError as error:
                 raise CasdyfError(f"{target} was not kept: {str(error).replace(str(partial), 'it')}") from error
-            if not (agreement.psnr >= LEAST_FLOAT16_PSNR if float16 else agreement.difference <= TOLERANCE):
-                off = f"off by up to {agreement.difference:.1e}, at {agreement.psnr:.0f} dB"
-                raise CasdyfError(f"{target} was not kept: onnxruntime is {off}.")
-    return agreement
 
 
 def _filled(fixed: Shape, others: Shape) -> Shape:
@@ -166,7 +146,8 @@ def _halve_weights(graph: Any) -> None:
             del graph.initializers[weight.name]
 
 
-def _compare(network: nn.Module, model: OnnxNetwork, fixed: Shape) -> Agreement:
+def _check(network: nn.Module, model: OnnxNetwork, fixed: Shape, float16: bool) -> str:
+    """Compare the two on a hazy photo. That shows little if the network barely changes it, so the change is told."""
     errors, changes = [], []
     for hazy in _hazy_photos({_filled(fixed, shape) for shape in _CHECKED_SHAPES}):
         for strength in (0.4, 1.0, MOST_STRENGTH) if model.takes_strength else (1.0,):
@@ -174,8 +155,13 @@ def _compare(network: nn.Module, model: OnnxNetwork, fixed: Shape) -> Agreement:
             errors.append(model.compute(hazy, strength) - expected)
             changes.append((expected - hazy).abs().mean())
     difference = torch.stack([error.abs().max() for error in errors]).max().item()
-    squared = torch.stack([error.square().mean() for error in errors]).max().item()
-    return Agreement(difference, -10 * math.log10(squared) if squared else math.inf, torch.stack(changes).mean().item())
+    psnr = -10 * torch.stack([error.square().mean() for error in errors]).max().log10().item()
+    if not (psnr >= LEAST_FLOAT16_PSNR if float16 else difference <= TOLERANCE):
+        raise CasdyfError(f"onnxruntime is off by up to {difference:.1e}, at {psnr:.0f} dB.")
+    return (
+        f"On a hazy photo that the network changes by {torch.stack(changes).mean():.2g} on average, "
+        f"onnxruntime is within {difference:.1e} of PyTorch, at {psnr:.0f} dB."
+    )
 
 
 def _hazy_photos(shapes: set[Shape]) -> Iterator[Tensor]:

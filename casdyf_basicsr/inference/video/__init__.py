@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import av
@@ -12,6 +12,7 @@ import torch
 from av.container import InputContainer, OutputContainer
 
 from ...images import colour
+from ...utils import progress
 from ...utils.errors import CasdyfError
 from ...utils.files import replacing
 from ..dehazer import Dehazer
@@ -20,23 +21,22 @@ from .encoding import Encoder
 from .reading import Video, open_container, tags_of
 from .tracks import add_tracks
 
-__all__ = ["Video", "dehaze_video"]
-
 _MUXERS = {".mkv": "matroska", ".webm": "webm", ".mov": "mov"}  # and else MP4
 _FRAMES_AT_ONCE = 4
 _PLAYBACK_TAGS = {"language", "stereo_mode"}
 
 
-def dehaze_video(
-    video: Video, result: Path, dehazer: Dehazer, strip_metadata: bool = False
-) -> Generator[None, None, None]:
-    """Yields after each frame. `result` appears only once the last is written."""
+def dehaze_video(path: Path, result: Path, dehazer: Dehazer, strip_metadata: bool = False) -> None:
+    """Dehaze the video at `path`, with a progress bar. `result` appears only once the last frame is written."""
+    video = Video(path)
     muxer = _MUXERS.get(result.suffix.lower(), "mp4")
     with replacing(result) as partial:
         try:
             with open_container(video.path) as source, av.open(str(partial.absolute()), "w", muxer) as out:
                 _copy_header(video, source, out, strip_metadata)
-                yield from _transcode(video, source, out, dehazer, strip_metadata)
+                with closing(_transcode(video, source, out, dehazer, strip_metadata)) as frames:
+                    for _ in progress.track(frames, f"{path.name} on {dehazer.device}", video.frames):
+                        pass
         except av.FFmpegError as error:
             if isinstance(error, OSError | MemoryError):  # such as a full disk
                 raise
@@ -58,7 +58,8 @@ def _copy_header(video: Video, source: InputContainer, out: OutputContainer, str
 
 def _transcode(
     video: Video, source: InputContainer, out: OutputContainer, dehazer: Dehazer, strip_metadata: bool
-) -> Iterator[None]:
+) -> Generator[None, None, None]:
+    """Write the streams, and yield after each frame."""
     encoder = Encoder(out, source, video)
     tracks = add_tracks(out, source, video.path, only_audio=strip_metadata)  # drones write their position in subtitles
     for stream in out.streams if strip_metadata else ():
@@ -95,7 +96,7 @@ def _finished(dehazed: Callable[[], np.ndarray], restore: colour.Edit) -> np.nda
 
 @contextmanager
 def _threads(side_by_side: bool) -> Iterator[ThreadPoolExecutor]:
-    """Frames `side_by_side` get a thread each. PyTorch's own threads would spend their time waiting for the codecs'."""
+    """Give frames `side_by_side` a thread each. PyTorch's own threads would mostly wait for the codecs'."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1 if side_by_side else threads)
     try:

@@ -89,7 +89,7 @@ class Encoder:
             frame.to_ndarray()[:] = pixels
         else:
             margins = (0, context.height - frame.height), (0, context.width - frame.width), (0, 0)
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(np.pad(pixels, margins, "edge")), self._rgb)
+            frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(np.pad(pixels, margins, "edge")), self._rgb)
         frame.colorspace, frame.pts, frame.time_base, frame.pict_type = context.colorspace, time, self._tick, 0
         self._mux(
             self._to_yuv.reformat(

@@ -54,7 +54,7 @@ def check_complete(path: Path, demuxer: str, log: Log, missing_seconds: float) -
 
 
 def _ends_with_a_packet(tail: bytes, demuxer: str) -> bool:
-    """For the containers that state no size, and whose unfinished last packet FFmpeg drops without a warning."""
+    """Check the containers that state no size, and whose unfinished last packet FFmpeg drops without a warning."""
     match demuxer:
         case "mpegts":  # packets of a fixed size, with a sync byte 188 from their end, or 204 with error correction
             return any(tail[-back::-step][:3] == b"GGG" for back, step in ((188, 188), (188, 192), (204, 204)))

@@ -28,7 +28,7 @@ class Video:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.frames, spans = _survey(path)
+        self.frames, spans = _scan(path)
         self.shifts: dict[int, float] = {0: 0}
         """The seconds to add to each segment's times."""
         length = 0.0
@@ -72,7 +72,7 @@ class Video:
         yield None  # flushes the decoder
 
 
-def _survey(path: Path) -> tuple[int, dict[int, tuple[float, float]]]:
+def _scan(path: Path) -> tuple[int, dict[int, tuple[float, float]]]:
     """The number of frames, and when each segment starts and ends. Raises unless all of the picture can be read."""
     frames, lost_at, spans = 0, 0, dict[int, tuple[float, float]]()
     pictures: dict[int, int] = {}  # for each video stream, the number of frames before its first packet
@@ -125,7 +125,7 @@ def _is_stream(source: InputContainer) -> bool:
 
 
 def packets_of(source: InputContainer, *streams: Any) -> Iterator[av.Packet]:
-    """Without the empty packets that PyAV ends with."""
+    """Yield the packets, without the empty ones that PyAV ends with."""
     with suppress(IndexError):  # PyAV 18 raises it there, if a stream turned up after the header
         yield from (packet for packet in source.demux(*streams) if packet.size)
 
