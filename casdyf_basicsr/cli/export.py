@@ -27,12 +27,39 @@ def export(
     imports: Imports = None,
 ) -> None:
     """Write a trained network as safetensors, as ONNX, or in the authors' layout."""
-    from ..weights import export as exporting
+    from ..archs import declared
+    from ..utils.files import refuse_to_replace
+    from ..weights import open_network, save_safetensors, write_tensors
+    from ..weights.to_onnx import write_onnx
     from ..workflows.naming import network_section
 
-    if (height is None) != (width is None):
+    kind, size = target.suffix.lower(), (height, width) if height and width else None
+    if kind not in (".safetensors", ".onnx", ".pkl"):
+        raise CasdyfError(f"{target} must end in .safetensors, .onnx, or .pkl for the authors' layout.")
+    if (height or width) and not size:
         raise CasdyfError("--height and --width go together.")
+    if (size or batch or strength_input or float16) and kind != ".onnx":
+        raise CasdyfError(f"--height, --width, --batch, --strength-input and --float16 are for ONNX, not {target}.")
     import_modules(imports)
-    section = network_section(network) if network else None
-    size = (height, width) if height and width else None
-    print(exporting.export(weights, target, overwrite, section, size, batch, strength_input, float16))
+    opened = open_network(weights, network_section(network) if network else None)
+    if target.exists() and target.samefile(opened.path):
+        raise CasdyfError(f"{target} is the input, and is never overwritten.")
+    refuse_to_replace([target], overwrite)
+    if kind == ".onnx":
+        print(f"Wrote {target}.", write_onnx(opened.network, target, size, batch, strength_input, float16))
+    elif kind == ".pkl":
+        contract = declared(opened.network)
+        try:
+            if contract.to_authors is None:
+                raise ValueError("its contract has none")
+            if contract.normalisation:
+                raise ValueError("theirs has no place for the mean and std that it was trained with")
+            write_tensors(contract.to_authors(opened.network), target)
+        except ValueError as error:
+            raise CasdyfError(
+                f"{opened.path} holds a network for which the authors have no layout: {error}."
+            ) from error
+        print(f"Wrote {target}, in the authors' layout.")
+    else:
+        save_safetensors(target, opened.network, opened.section)
+        print(f"Wrote {target}.")
