@@ -4,14 +4,14 @@ name: casdyf_densehaze_quick
 
 datasets:
   train:
-    iters: [150, 1100, 550, 200]
+    iters: [100, 550, 250, 100]
     image_scales: [0.25, 0.25, 0.5, 1]
     gt_sizes: [192, [300, 400], [600, 800], [1200, 1600]]
     mini_batch_sizes: [8, 2, 1, 1]
     frozen_batch_norm: [false, true, true, true]
 
 train:
-  total_iter: 2000
+  total_iter: 1000
   warmup_iter: 30
   optim_g: {type: SOAP, lr: 2e-3, betas: [0.9, 0.99], eps: 1e-12, max_precondition_dim: 512, precondition_frequency: 30}
   scheduler: {type: ConstantThenLinearLR, decay_share: 0.5, eta_min: 2e-4}
