@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
+from .photo.resampling import enlarged
 from .spec import Network
 
 MOST_STRENGTH = 2.0
@@ -22,5 +22,5 @@ class WithStrength(nn.Module):
         strength = strength.clamp(0.0, MOST_STRENGTH)
         if not self.network.contract.estimates_haze:
             return torch.lerp(hazy, self.network(hazy).clamp(0.0, 1.0), strength)
-        maps = F.interpolate(self.network.estimate(hazy), hazy.shape[2:], mode="bilinear")
+        maps = enlarged(self.network.estimate(hazy), hazy)
         return self.network.remove(hazy, maps, strength)

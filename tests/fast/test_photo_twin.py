@@ -32,7 +32,7 @@ TYPES = st.sampled_from([np.uint8, np.uint16, np.float32, np.float64])
 @pytest.fixture(scope="module")
 def network():
     torch.manual_seed(0)
-    network = PhotoNet(width=8).eval()
+    network = PhotoNet(width=8, chroma_noise=32).eval()
     for head in (network.fine, network.broad, network.overall):
         torch.nn.init.normal_(head.weight)
     return network
@@ -92,7 +92,7 @@ def test_photo_runs_without_a_working_numba():
 @pytest.mark.parametrize("kind", ["edited", "earlier"])
 def test_another_remove_runs_as_written(kind, network, monkeypatch):
     if kind == "edited":
-        monkeypatch.setattr(removal, "_grey", lambda image: image[:, 1:2])
+        monkeypatch.setattr(removal, "grey", lambda image: image[:, 1:2])
     network, hazy = network if kind == "edited" else CasDyFPhoto(width=8).eval(), to_tensor(hazed(scene(0, 90, 70)))
     assert not photo.has_twin(network)
     with torch.no_grad():

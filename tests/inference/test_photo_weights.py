@@ -155,6 +155,35 @@ def test_every_strength_clears_more_and_crushes_nothing(name, network):
     assert (results[-1].max(2) < 8).mean() < 0.02
 
 
+def with_chroma_noise(levels):
+    network = PhotoNet(chroma_noise=levels).eval()
+    network.load_state_dict(load_network("photo").state_dict())
+    return network
+
+
+def test_chroma_noise_is_smoothed_but_luma_and_small_colours_are_not():
+    hazy = with_haze(PHOTOS["garage"], np.linspace(-0.2, 0.5, len(HAZY)).clip(0)[:, None])
+    hazy[20:23, 100:103] = 230, 150, 150  # a distant red light
+    hazy = (hazy + np.random.default_rng(0).normal(0, 1, hazy.shape)) / 255
+    rough, smooth = (dehaze(with_chroma_noise(levels), hazy) for levels in (0, 8))
+    noise = [(x - x.mean(2, keepdims=True))[10:40, 150:].std(1).mean() for x in (rough, smooth)]
+    assert noise[1] < 0.5 * noise[0]
+    assert np.abs(smooth.mean(2) - rough.mean(2)).mean() < 0.2 / 255
+    assert np.abs(smooth - rough)[20:23, 100:103].max() < 2 / 255
+
+
+def test_video_smooths_chroma_without_mixing_frames():
+    network = with_chroma_noise(8)
+    frames, hazy = (
+        FrameDehazer(network),
+        with_haze(PHOTOS["garage"], np.linspace(-0.3, 0.5, len(HAZY)).clip(0)[:, None]),
+    )
+    tinted = hazy.copy()
+    tinted[10:50, 100:160, 0] += 3
+    before, after = [frames(frame)[25:35, 120:140].mean((0, 1)) for frame in [hazy] * 10 + [tinted]][-2:]
+    assert (after - before) @ [1, 0, -1] > 2.5
+
+
 def test_what_is_trained_is_what_runs():
     network, hazy = load_network("photo"), torch.stack([to_tensor(HAZY), to_tensor(PHOTOS["garage"])])
     assert torch.equal(network.train()(hazy), network.eval()(hazy))

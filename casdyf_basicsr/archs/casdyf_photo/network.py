@@ -12,6 +12,7 @@ from ...utils.checked import Checked
 from ..casdyf.block import CasDyFBlock
 from ..casdyf.layers import conv2d
 from ..casdyf.settings import Settings as BlockSettings
+from ..photo.resampling import averaging
 from ..spec import Contract, Network, Weights
 from . import removal
 from .safeguards import safeguarded
@@ -88,7 +89,8 @@ class CasDyFPhoto(Network):
     def estimate(self, hazy: Tensor) -> Tensor:
         """The haze in N×3×H×W images, as N×6×48×48 maps that `removal` describes."""
         with torch.autocast(hazy.device.type, enabled=False):  # dense haze leaves a contrast of a few grey levels
-            image = _averaging(hazy.shape[2], hazy) @ hazy.float() @ _averaging(hazy.shape[3], hazy).T
+            rows, columns = (averaging(SIDE, length, hazy.float()) for length in hazy.shape[2:])
+            image = rows @ hazy.float() @ columns.T
             x = _cues(image).contiguous(memory_format=torch.channels_last)
         levels = []
         for down, encoder in zip(self.downs, self.encoders, strict=True):
@@ -129,15 +131,6 @@ def _cues(image: Tensor) -> Tensor:
 def _detail(image: Tensor) -> Tensor:
     grey = image.mean(1, keepdim=True)
     return (grey - F.avg_pool2d(grey, 3, 1, 1, count_include_pad=False)).abs()
-
-
-def _averaging(length: int, like: Tensor) -> Tensor:
-    """The SIDE×`length` matrix that resizes by area. Unlike PyTorch's own ways, it exports to ONNX for any length."""
-    pixels = torch.arange(length + 1, device=like.device).float()
-    pixels = pixels * (SIDE / pixels[-1])
-    cells = torch.arange(SIDE, device=like.device).float()[:, None]
-    covered = (pixels - cells).clamp(0, 1)
-    return covered[:, 1:] - covered[:, :-1]
 
 
 def _resize(maps: Tensor, like: Tensor) -> Tensor:

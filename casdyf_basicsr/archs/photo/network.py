@@ -15,6 +15,7 @@ _SIDE, _CELLS, _MAPS = 128, 32, 64  # of the encoder's input, of its finest feat
 _STEM, _CUES, _STATISTICS, _CONTEXT = 16, 7, 7, 96
 _LEAST_TRANSMISSION = 0.1  # below this, noise and JPEG blocks gain more than the scene does
 _MOST_DARKER, _MOST_LIFT, _LEAST_DAMPING = 1.5, 2.0, 0.35
+_FAINT_CHROMA = 0.008  # JPEG's blotches are fainter
 
 
 class Settings(Checked):
@@ -22,6 +23,8 @@ class Settings(Checked):
 
     width: int = Field(24, ge=8, le=64, multiple_of=8)
     """Channels at the finest level, a multiple of 8. Its coarser levels have 2, 3 and 4 times as many."""
+    chroma_noise: float = Field(0, ge=0, le=32)
+    """Behind thick haze, differences in chroma below about this many levels of 255 are smoothed. 0 turns that off."""
 
 
 def _recognise(weights: Weights) -> dict[str, Any] | None:
@@ -61,7 +64,8 @@ class Up(nn.Module):
         self.residual = Residual(width, 1)
 
     def forward(self, coarser: Tensor, features: Tensor, context: Tensor) -> Tensor:
-        return self.residual(_resize(self.coarser(coarser), features) + features + self.context(context))
+        coarser = F.interpolate(self.coarser(coarser), features.shape[2:], mode="bilinear")
+        return self.residual(coarser + features + self.context(context))
 
 
 class PhotoNet(Network):
@@ -80,6 +84,7 @@ class PhotoNet(Network):
         parts={"Encoder": r"stem|encoder\.", "Decoder": r"decoder\."},
     )
     side = resampling.LINES
+    steadied_maps = 11  # the others are of the frame itself, and video never mixes frames
     remove = staticmethod(removal.remove)
 
     def __init__(self, **settings: Any) -> None:
@@ -100,16 +105,16 @@ class PhotoNet(Network):
                 nn.init.zeros_(parameter)
 
     def compute(self, hazy: Tensor) -> Tensor:
-        return self.remove(hazy, _resize(self.estimate(hazy), hazy))
+        return self.remove(hazy, resampling.enlarged(self.estimate(hazy), hazy))
 
     def estimate(self, hazy: Tensor) -> Tensor:
-        """The haze in N×3×H×W images, as the N×11×64×64 maps of `removal.Haze`."""
+        """The haze in N×3×H×W images, as the N×15×64×64 maps of `removal.Haze`."""
         with torch.autocast(hazy.device.type, enabled=False):  # dense haze leaves a contrast of a few grey levels
             hazy = hazy.to(self.fine.weight.dtype)
             rows, columns, down, across = resampling.inside_borders(hazy)
             rows, columns = resampling.cropping(down, _SIDE) @ rows, resampling.cropping(across, _SIDE) @ columns
             picture = rows @ hazy @ columns.mT
-            maps = torch.cat(_read(picture, *self._heads(picture)), 1)
+            maps = torch.cat(_read(picture, *self._heads(picture), self.settings.chroma_noise / 255), 1)
             rows, columns = (resampling.uncropping(span, _CELLS, _MAPS, blur=0.6) for span in (down, across))
             inside = resampling.between_bars(down, _MAPS) * resampling.between_bars(across, _MAPS).mT
             return removal.only_where(inside, rows @ maps @ columns.mT)
@@ -148,7 +153,7 @@ def _statistics(cues: Tensor, spread: Tensor) -> Tensor:
     return torch.cat([means[:, :1], means[:, 3:6], spread.log() + 2, extremes], 1)
 
 
-def _read(picture: Tensor, fine: Tensor, broad: Tensor, overall: Tensor) -> removal.Haze:
+def _read(picture: Tensor, fine: Tensor, broad: Tensor, overall: Tensor, noise: float) -> removal.Haze:
     """The maps that the three heads' outputs stand for."""
     small, resize = F.avg_pool2d(picture, _SIDE // _CELLS), resampling.blurring(broad.shape[2], _CELLS, 1.0, broad)
     brightness, lift, brighter, trust = (resize @ broad @ resize.T).split(1, 1)
@@ -184,8 +189,13 @@ def _read(picture: Tensor, fine: Tensor, broad: Tensor, overall: Tensor) -> remo
         brighter=(veil + gain - 1) * shoulder / (1 - shoulder) * (brighter - 1.5).sigmoid(),
         lift=_MOST_LIFT * veil * (lift - 2).sigmoid(),
         damping=torch.lerp((damping - 2).sigmoid(), damping.new_ones(()), _LEAST_DAMPING * veil**2),
+        local_mean=small,
+        noise=noise**2 * veil * _flatness(picture),
     )
 
 
-def _resize(maps: Tensor, like: Tensor) -> Tensor:
-    return F.interpolate(maps, like.shape[2:], mode="bilinear", align_corners=False)
+def _flatness(picture: Tensor) -> Tensor:
+    """Near 1 for cells with one chroma all around, and near 0 beside coloured things, whose colour would bleed."""
+    chroma, blur = picture - picture.mean(1, keepdim=True), resampling.blurring(_SIDE, _CELLS, 3.0, picture)
+    variance = blur @ chroma.square().mean(1, keepdim=True) @ blur.T - (blur @ chroma @ blur.T).square().mean(1, True)
+    return 1 / (1 + (variance / _FAINT_CHROMA**2).square())

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 _KNEE = 0.75
+_LUMA_WEIGHT = 0.05  # luma is far noisier than chroma, and has far more detail
 _MARGIN = 1e-6  # keeps the room to black and white, a divisor, above 0
 
 
@@ -26,31 +27,35 @@ class Haze(NamedTuple):
     """How much the midtones are raised."""
     damping: Tensor
     """From 0, where colour gains as much as contrast does, to 1, where it gains nothing."""
+    local_mean: Tensor
+    """RGB: the hazy image itself, blurred."""
+    noise: Tensor
+    """The squared distance from that mean at which half of a pixel's difference in chroma is taken for noise."""
 
     @classmethod
     def of(cls, maps: Tensor) -> "Haze":
-        return cls(*maps.split([3, 3, 1, 1, 1, 1, 1], 1))
+        return cls(*maps.split([3, 3, 1, 1, 1, 1, 1, 3, 1], 1))
 
 
 def only_where(inside: Tensor, maps: Tensor) -> Tensor:
     """Return the estimate `maps` where `inside` is 1, and one of clear air, which changes nothing, where it is 0."""
     airlight, zero = Haze.of(maps).airlight, torch.zeros_like(inside)
-    clear = Haze(airlight, airlight, transmission=zero + 1, darker=zero, brighter=zero, lift=zero, damping=zero)
+    clear = Haze(airlight, airlight, zero + 1, zero, zero, zero, zero, airlight, zero)
     return maps * inside + torch.cat(clear, 1) * (1 - inside)
 
 
 def remove(hazy: Tensor, maps: Tensor, strength: Tensor | float = 1) -> Tensor:
     """Undo `hazy = clear · t + A · (1 − t)`. `maps` is an estimate, enlarged to `hazy`'s size."""
     haze, image = Haze.of(maps), hazy.clamp(_MARGIN, 1 - _MARGIN)
-    airlight, target, contrast = _grey(haze.airlight), _grey(haze.target), image - haze.airlight
-    grey_contrast = _grey(contrast)
+    airlight, target, contrast = grey(haze.airlight), grey(haze.target), _denoised(image, haze) - haze.airlight
+    grey_contrast = grey(contrast)
     relative = grey_contrast / airlight
     transmission = haze.transmission + torch.maximum(haze.brighter * relative, -haze.darker * relative)
     clear = relative / transmission
     # Haze adds to light, not to a file's gamma-coded values, so the formula alone leaves the midtones too dark.
     # This curve keeps black and the airlight, and raises what lies between.
     clear = clear / (1 + haze.lift * (1 + clear).clamp(0, 1))
-    colour_gain = target / (airlight * torch.lerp(transmission, transmission.new_ones(()), haze.damping))
+    colour_gain = target / (airlight * torch.addcmul(transmission, 1 - transmission, haze.damping))
     change = torch.addcmul(haze.target, contrast, colour_gain) + (target * clear - grey_contrast * colour_gain) - image
     extra = (strength - 1).relu() if isinstance(strength, Tensor) else max(strength - 1, 0)  # exports pass a tensor
     result = add_softly(image, change, strength - extra)
@@ -62,10 +67,19 @@ def remove(hazy: Tensor, maps: Tensor, strength: Tensor | float = 1) -> Tensor:
 
 def add_softly(image: Tensor, direction: Tensor, amount: Tensor | float, knee: float = _KNEE) -> Tensor:
     """`image + direction · amount`, eased off past `knee` of the way to black or white, so that neither is clipped."""
-    room = direction.detach().sign().relu_() - image
+    room = (direction > 0).to(image.dtype) - image
     share = direction * amount / room
     eased = 1 - (1 - knee) ** 2 / (share.clamp(min=knee) - (2 * knee - 1))
     return torch.addcmul(image, torch.minimum(share, eased), room)
+
+
+def _denoised(image: Tensor, haze: Haze) -> Tensor:
+    """Move each pixel's chroma to the local mean's, unless its luma or its chroma stands out. Luma is not changed."""
+    detail = image - haze.local_mean
+    luma = grey(detail)
+    chroma = detail - luma
+    distance = grey(chroma * chroma) + _LUMA_WEIGHT * luma * luma
+    return image - chroma * (haze.noise / (haze.noise + distance + _MARGIN**2))
 
 
 def _deepened(image: Tensor, airlight: Tensor, amount: Tensor) -> Tensor:
@@ -74,5 +88,7 @@ def _deepened(image: Tensor, airlight: Tensor, amount: Tensor) -> Tensor:
     return add_softly(image, image - airlight, veil / (1 - veil))
 
 
-def _grey(image: Tensor) -> Tensor:
-    return image.mean(1, keepdim=True)
+def grey(image: Tensor) -> Tensor:
+    """The mean of the channels. `mean` itself takes onnxruntime four times as long."""
+    red, green, blue = image.split(1, 1)
+    return (red + green + blue) / 3

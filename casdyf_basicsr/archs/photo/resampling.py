@@ -8,6 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from . import removal
+
 LINES = 256
 """Borders are looked for with the image resized to this many rows and columns."""
 _BLACK, _WHITE = 0.075, 0.98  # video's black is 16/255
@@ -27,8 +29,8 @@ class Span(NamedTuple):
 
 def inside_borders(image: Tensor) -> tuple[Tensor, Tensor, Span, Span]:
     """The matrices that resize N×3×H×W images to `LINES`, and the rows and columns within a letterbox or frame."""
-    rows, columns = (_averaging(LINES, length, image) for length in image.shape[2:])
-    grey = rows @ image.detach().mean(1, keepdim=True) @ columns.T
+    rows, columns = (averaging(LINES, length, image) for length in image.shape[2:])
+    grey = rows @ removal.grey(image.detach()) @ columns.T
     content = ((grey > _BLACK) & (grey < _WHITE)).to(image.dtype)
     return rows, columns, _span(grey, content.mean(3)), _span(grey.mT, content.mean(2))
 
@@ -51,9 +53,19 @@ def between_bars(span: Span, size: int) -> Tensor:
     return ((cells + 1.75 > span.bars[0] * size) & (size - cells + 0.75 > span.bars[1] * size)).to(cells.dtype)
 
 
+def enlarged(maps: Tensor, like: Tensor) -> Tensor:
+    """Resize `maps` bilinearly to the size of `like`. onnxruntime's own resizing takes three times as long."""
+
+    def matrix(cells: int, size: int) -> Tensor:
+        return (1 - (_centres(cells, size, maps).clamp(0, cells - 1) - _count(cells, maps)).abs()).relu()
+
+    with torch.autocast(maps.device.type, enabled=False):
+        return matrix(maps.shape[2], like.shape[2]) @ (maps @ matrix(maps.shape[3], like.shape[3]).T)
+
+
 def blurring(cells: int, size: int, blur: float, like: Tensor) -> Tensor:
     """The `size`×`cells` matrix that resizes a map, blurred by `blur` cells."""
-    return _gaussian((_count(size, like)[:, None] + 0.5) * (cells / size) - 0.5, cells, blur)
+    return _gaussian(_centres(cells, size, like), cells, blur)
 
 
 def _span(grey: Tensor, content: Tensor) -> Span:
@@ -78,7 +90,8 @@ def _first(lines: Tensor, place: Tensor) -> Tensor:
     return LINES + 1 - (lines.to(place.dtype) * (LINES + 1 - place)).amax(2)
 
 
-def _averaging(cells: int, length: int, like: Tensor) -> Tensor:
+def averaging(cells: int, length: int, like: Tensor) -> Tensor:
+    """The `cells`×`length` matrix that resizes by area."""
     edges = _count(length + 1, like)
     return _overlaps(edges * (cells / edges[-1]), cells)
 
@@ -93,6 +106,12 @@ def _gaussian(places: Tensor, cells: int, blur: float) -> Tensor:
     # The limit keeps the far weights from being denormal numbers, which are very slow on a CPU.
     distances = (places.clamp(-0.5, cells - 0.5) - _count(cells, places)) / blur
     return (-distances.square() / 2).clamp(min=-20.0).softmax(-1)
+
+
+def _centres(cells: int, size: int, like: Tensor) -> Tensor:
+    """`size`×1: where each pixel's centre lies among `cells` cells."""
+    edges = _count(size + 1, like)[:, None]
+    return (edges[:-1] + 0.5) * (cells / edges[-1]) - 0.5
 
 
 def _count(length: int, like: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The two steps of `photo` that touch every pixel of an H×W×3 array, compiled for the CPU."""
+"""PhotoNet's `remove` for an H×W×3 array, compiled for the CPU."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +15,7 @@ from ...images import white_of
 from ...utils.errors import one_line
 from ..fingerprints import function_fingerprint
 
-FINGERPRINT = "e5353243"
+FINGERPRINT = "8cae30e3"
 """Of the `remove` that the kernel was written for."""
 _BAND_PIXELS = 2**18
 
@@ -31,48 +31,26 @@ def _kernels() -> Any:
     return kernels
 
 
-def shrunken(image: np.ndarray, side: int) -> Tensor:
-    """The image as 1×3×h×w floats in [0, 1], with each longer side averaged down to `side`."""
-    height, width = image.shape[:2]
-    if kernels := _kernels():
-        short = np.zeros((min(height, side), width * 3), np.float32)
-        for rows in _bands(image):
-            kernels.add_rows(_flat(image[rows]), rows.start, height / len(short), short)
-    else:
-        short = cv2.resize(image.astype(np.float32), (width, min(height, side)), interpolation=cv2.INTER_AREA)
-    small = cv2.resize(short.reshape(-1, width, 3), (min(width, side), len(short)), interpolation=cv2.INTER_AREA)
-    return torch.from_numpy(small).permute(2, 0, 1)[None].contiguous().div_(white_of(image))
-
-
 def has_twin(network: Any) -> bool:
     """Whether `without_haze` can run, and computes this network's `remove`: PhotoNet's, unedited."""
     return function_fingerprint(network.remove, vars(Haze)["of"].__func__) == FINGERPRINT and bool(_kernels())
 
 
 def without_haze(image: np.ndarray, haze: Tensor, strength: float) -> np.ndarray:
-    """The image with the 1×11×h×w estimate `haze` removed. It uses as many threads as PyTorch does."""
+    """The image with the 1×15×h×w estimate `haze` removed. It uses as many threads as PyTorch does."""
     result, (height, width), (channels, cells) = np.empty(image.shape, image.dtype), image.shape[:2], haze.shape[1:3]
     maps = haze.float().reshape(channels * cells, -1).numpy()
     maps = cv2.resize(maps, (width, len(maps)), interpolation=cv2.INTER_LINEAR).reshape(channels, cells, width)
     places = ((np.arange(height) + 0.5) * cells / height - 0.5).clip(0, cells - 1)
 
     def remove(rows: slice) -> None:
-        clear = np.empty_like(hazy := _flat(image[rows]))
+        # Each other type or layout would be compiled anew. The usual array is not copied.
+        hazy = np.require(image[rows], image.dtype if image.dtype.kind == "u" else np.float32, ["C", "W", "A"])
+        clear = np.empty_like(hazy := hazy.reshape(len(hazy), -1))
         _kernels().remove(hazy, maps, places[rows], np.float32(strength), np.float32(white_of(image)), clear)
         result[rows] = clear.reshape(-1, width, 3)
 
+    step = max(_BAND_PIXELS // width, 1)
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        list(pool.map(remove, _bands(image)))
+        list(pool.map(remove, (slice(top, top + step) for top in range(0, height, step))))
     return result
-
-
-def _bands(image: np.ndarray) -> list[slice]:
-    step = max(_BAND_PIXELS // image.shape[1], 1)
-    return [slice(top, top + step) for top in range(0, len(image), step)]
-
-
-def _flat(band: np.ndarray) -> np.ndarray:
-    """Each other type or layout would be compiled anew. The usual array is not copied."""
-    return np.require(band, band.dtype if band.dtype.kind == "u" else np.float32, ["C", "W", "A"]).reshape(
-        len(band), -1
-    )

@@ -1,4 +1,4 @@
-"""Loops over a photo's pixels, which Numba compiles for the CPU. PyTorch would pass over each pixel some 90 times.
+"""Loops over a photo's pixels, which Numba compiles for the CPU. PyTorch would pass over each pixel over 100 times.
 
 An image is H×3W here, with each pixel's channels side by side.
 """
@@ -11,7 +11,8 @@ import numpy as np
 
 # Python's floats would make the arithmetic 64-bit.
 _ZERO, _HALF, _ONE, _THIRD, _KNEE, _MARGIN = map(np.float32, (0, 0.5, 1, 1 / 3, 0.75, 1e-6))
-_MAPS, _RUN = 11, 256
+_LUMA_WEIGHT = np.float32(0.05)
+_MAPS, _RUN = 15, 256
 _PIXELS = _MAPS * _RUN  # where a run's pixels start, after its maps
 
 
@@ -24,19 +25,8 @@ def _compiled(function: Callable[..., Any]) -> Any:
 
 
 @_compiled
-def add_rows(image: np.ndarray, top: int, rows_per_cell: float, sums: np.ndarray) -> None:
-    """Add each row of a band that starts at `top` to the rows of `sums` that it overlaps."""
-    for y in range(len(image)):
-        start, end, row = (top + y) / rows_per_cell, (top + y + 1) / rows_per_cell, image[y]
-        for cell in range(int(start), min(int(end) + 1, len(sums))):
-            share, total = np.float32(min(end, cell + 1) - max(start, cell)), sums[cell]
-            for x in range(len(row)):
-                total[x] += share * np.float32(row[x])
-
-
-@_compiled
 def remove(image: np.ndarray, maps: np.ndarray, places: np.ndarray, strength: Any, white: Any, out: np.ndarray) -> None:
-    """`removal.remove`, into `out`. `maps` is 11×h×W, and each row of `image` lies at one of `places` among its rows.
+    """`removal.remove`, into `out`. `maps` is 15×h×W, and each row of `image` lies at one of `places` among its rows.
 
     A run of pixels and its maps share one buffer, at fixed offsets. Only then does the compiler vectorise the loops.
     """
@@ -75,10 +65,20 @@ def _remove(run: np.ndarray, count: int, amount: Any) -> None:
         clear /= _ONE + lift * min(max(_ONE + clear, _ZERO), _ONE)
         gain = _grey(target) * per_airlight / (transmission + damping * (_ONE - transmission))
         offset = _grey(target) * clear - grey_contrast * gain
-        red = _add_softly(image[0], (target[0] + (image[0] - airlight[0]) * gain + offset - image[0]) * amount)
-        green = _add_softly(image[1], (target[1] + (image[1] - airlight[1]) * gain + offset - image[1]) * amount)
-        blue = _add_softly(image[2], (target[2] + (image[2] - airlight[2]) * gain + offset - image[2]) * amount)
+        red, green, blue = _denoised(image, _colour(run, 11, x), run[14 * _RUN + x])
+        red = _add_softly(image[0], (target[0] + (red - airlight[0]) * gain + offset - image[0]) * amount)
+        green = _add_softly(image[1], (target[1] + (green - airlight[1]) * gain + offset - image[1]) * amount)
+        blue = _add_softly(image[2], (target[2] + (blue - airlight[2]) * gain + offset - image[2]) * amount)
         _store(run, x, red, green, blue)
+
+
+@_compiled
+def _denoised(image: Any, mean: Any, noise: Any) -> tuple[Any, Any, Any]:
+    luma = _grey(image) - _grey(mean)
+    red, green, blue = image[0] - mean[0] - luma, image[1] - mean[1] - luma, image[2] - mean[2] - luma
+    distance = _grey((red * red, green * green, blue * blue)) + _LUMA_WEIGHT * luma * luma
+    share = noise / (noise + distance + _MARGIN * _MARGIN)
+    return image[0] - red * share, image[1] - green * share, image[2] - blue * share
 
 
 @_compiled
