@@ -39,5 +39,6 @@ class FrameDehazer(Dehazer):
             result = np.ascontiguousarray(np.rot90(self.array(np.rot90(frame, self._turns)), -self._turns))
             return lambda: result
         small = self._shrunken(frame).rot90(self._turns, (2, 3))
-        haze = self._steady(small, self._estimate(small), seconds).rot90(-self._turns, (2, 3))
-        return lambda: self._in_bands(frame, haze)
+        haze, steadied = self._estimate(small), slice(getattr(self.network, "steadied_maps", None))
+        haze[:, steadied] = self._steady(small, haze[:, steadied], seconds)
+        return lambda: self._in_bands(frame, haze.rot90(-self._turns, (2, 3)))

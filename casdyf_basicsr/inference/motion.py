@@ -42,11 +42,17 @@ def is_cut(before: Tensor, after: Tensor, gain: Tensor) -> bool:
     return bool(unlike or change > _LARGEST_CHANGE or gain.log().abs().max() > math.log(_LARGEST_GAIN))
 
 
-def moved(maps: Tensor, before: Tensor, after: Tensor) -> Tensor:
-    """Carry `maps` of the picture `before` along the optical flow to `after`. All three have one size."""
+def with_camera(maps: list[Tensor], before: Tensor, after: Tensor) -> list[Tensor]:
+    """Move `maps` of the picture `before` to `after`, by the affine motion that most of the optical flow agrees on.
+
+    The flow itself would drag the road along with a car. All these have one size.
+    """
     # Farnebäck's method damps the flow where contrast is faint, and invents some at the edges.
     later, earlier = (F.pad(1000 * x.mean(1), [_MARGIN] * 4, "replicate")[0].numpy() for x in (after, before))
     flow = cv2.calcOpticalFlowFarneback(later, earlier, None, 0.5, 1, 15, 2, 5, 1.1, 0)
-    places = F.affine_grid(torch.eye(2, 3)[None], list(maps.shape), align_corners=False)
-    places += 2 * torch.from_numpy(flow)[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN] / torch.tensor(maps.shape[:1:-1])
-    return F.grid_sample(maps, places, padding_mode="border", align_corners=False)
+    grid = F.affine_grid(torch.eye(2, 3)[None], list(after.shape), align_corners=False)
+    moved = grid + 2 * torch.from_numpy(flow)[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN] / torch.tensor(after.shape[:1:-1])
+    starts, ends = (x[0, 2::4, 2::4].reshape(-1, 2).numpy() for x in (grid, moved))
+    affine = torch.from_numpy(cv2.estimateAffine2D(starts, ends, method=cv2.LMEDS)[0]).float()
+    grid = F.affine_grid(affine[None], list(after.shape), align_corners=False)
+    return [F.grid_sample(x, grid, padding_mode="border", align_corners=False) for x in maps]

@@ -93,6 +93,18 @@ def test_the_estimate_moves_with_a_pan():
     assert steadied.sum(3).mean() == pytest.approx(haze.sum(3).mean(), abs=1)  # where its edge is
 
 
+@pytest.mark.parametrize("stays", [False, True])
+def test_what_passes_leaves_no_trail_and_what_stays_becomes_background(stays):
+    steady, view = Steadier(), torch.from_numpy(cv2.resize(VIEW, (64, 64)) / 255).float().permute(2, 0, 1)[None]
+    for number in range(-20, 80 if stays else 19):
+        front, picture, haze = 3 * min(max(number, 0), 18), view.clone(), torch.ones(1, 1, 64, 64)
+        picture[..., 44:56, max(front - 12, 0) : front] = 0.05
+        haze[..., 40:60, max(front - 18, 0) : front] = 0  # the network's estimate is off around the car too
+        steadied = steady(picture, haze + 0.1 * (-1) ** number, 1 / 30)[0, 0, 46:54]
+    assert steadied[:, :36].mean() > 0.9
+    assert steadied[:, 44:52].abs().max() < (0.02 if stays else 0.11)
+
+
 def test_a_cut_starts_anew(network):
     frames, first = FrameDehazer(network), filmed(0, "noise")[0]
     for shot in (first, first[::-1, ::-1], hazed(first, 0.2), hazed(first[::-1, ::-1], 0.2), first // 2):
@@ -104,4 +116,4 @@ def test_steadying_keeps_up_with_haze_that_thickens():
     steady, picture = Steadier(), torch.rand(1, 3, 32, 32)
     for frame in range(100):
         haze = steady(picture, torch.full((1, 6, 48, 48), frame / 25), 1 / 25)
-    assert 99 / 25 - haze.mean().item() == pytest.approx(0.4, abs=0.05)  # seconds behind
+    assert 99 / 25 - haze.mean().item() == pytest.approx(0.6, abs=0.05)  # seconds behind
