@@ -6,14 +6,16 @@ from torch.nn import functional as F
 
 _REGION, _PATCH = 8, 4  # pixels a side
 _FAINTEST = 0.006  # contrast below this is not seen
+_THICK = 0.6  # the mean loss of log contrast from which haze counts as thick
 _EDGE = 0.04  # a step between patches that hides half of an error
 
 
 class PhotoLoss(nn.Module):
     """L1 on the pixels, with terms on each region's hue and contrast, and on blotches in flat areas.
 
-    L1 alone leaves haze wherever the network is unsure, and hardly minds a cast or a halo.
+    L1 alone leaves haze wherever the network is unsure, and barely penalises a colour cast or a halo.
     Too little contrast costs `1 + boldness`, and too much `1 - boldness`.
+    `extra_contrast` asks for more than the target's, by that share of the log contrast that thick haze took away.
     """
 
     graphs = True
@@ -25,20 +27,24 @@ class PhotoLoss(nn.Module):
         contrast_weight: float = 0.15,
         blotch_weight: float = 2.5,
         boldness: float = 0.65,
+        extra_contrast: float = 0.0,
     ) -> None:
         super().__init__()
         if not -1 <= boldness <= 1:
             raise ValueError(f"boldness must be from -1 to 1, not {boldness}")
         self.loss_weight, self.hue_weight, self.contrast_weight = loss_weight, hue_weight, contrast_weight
-        self.blotch_weight, self.boldness = blotch_weight, boldness
+        self.blotch_weight, self.boldness, self.extra_contrast = blotch_weight, boldness, extra_contrast
 
-    def forward(self, pred: Tensor, target: Tensor) -> Tensor:
+    def forward(self, pred: Tensor, target: Tensor, hazy: Tensor | None = None) -> Tensor:
         error = pred - target
         regions = _averaged(error, _REGION)
         hue = (regions - regions.mean(1, keepdim=True)).abs().mean()
+        wanted = _log_contrast(target)
+        if self.extra_contrast and hazy is not None:
+            lost = (wanted - _log_contrast(hazy)).clamp(0, 1)
+            wanted = wanted + self.extra_contrast * lost * (lost.mean((2, 3), keepdim=True) / _THICK).clamp(max=1) ** 2
         # Neighbours are averaged first. Asking each region for its own contrast would make blotches.
-        lacking = _log_contrast(target) - _log_contrast(pred.to(error.dtype))
-        lacking = F.avg_pool2d(lacking, 3, 2, 1, count_include_pad=False)
+        lacking = F.avg_pool2d(wanted - _log_contrast(pred.to(error.dtype)), 3, 2, 1, count_include_pad=False)
         contrast = (lacking.abs() + self.boldness * lacking).mean()
         blotches = (_steps(_averaged(error, _PATCH)) / (1 + _steps(_averaged(target, _PATCH)) / _EDGE)).mean()
         extras = self.hue_weight * hue + self.contrast_weight * contrast + self.blotch_weight * blotches

@@ -22,6 +22,14 @@ def test_a_cast_and_a_halo_cost_more_than_a_shift():
     assert loss(SKY + halo, SKY).item() == pytest.approx(0.05 + 2 * 0.1 * 3 / 7, abs=1e-5)
 
 
+def test_extra_contrast_is_asked_for_only_behind_thick_haze():
+    loss = PhotoLoss(extra_contrast=0.5)
+    clear, thin, thick = (loss(TEXTURE, TEXTURE, 0.8 + (TEXTURE - 0.8) * t).item() for t in (1, 0.9, 0.3))
+    assert clear == pytest.approx(0, abs=1e-6)
+    assert thin < 0.001
+    assert thick == pytest.approx(0.15 * 1.65 * 0.5, rel=1e-3)
+
+
 def test_boldness_makes_too_little_contrast_cost_more_than_too_much():
     faint = 0.5 + (TEXTURE - 0.5) / 2
     l1 = (faint - TEXTURE).abs().mean()

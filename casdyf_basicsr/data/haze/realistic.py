@@ -6,28 +6,18 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from . import views
 from .camera import add_overlays, photographed, vignetting
 from .scenes import Scene
 from .simple import Range
-from .views import (
-    Layer,
-    Size,
-    View,
-    cleared_view,
-    flat_ground,
-    heights,
-    near_object,
-    per_channel,
-    plain_view,
-    random_view,
-    smooth_noise,
-)
+from .views import Layer, Size, View, heights, mix, per_channel, smooth_noise
 
-_HAZE_FREE, _PLAIN, _DISTANT = 0.15, 0.33, 0.045  # shares of the samples
-_LEAST_RECOVERED = 0.1
-_BRIGHT_SKY, _BRIGHTENING, _BALANCING = 0.9, 0.75, 0.42
+_HAZE_FREE, _PLAIN, _DISTANT = 0.2, 0.36, 0.04  # shares of the samples
+_AT_EDGE = 0.55  # of each of these
+_LEAST_RECOVERED = 0.05
+_BRIGHT_SKY, _BRIGHTENING, _BALANCING = 0.9, 0.62, 0.42
 _RED_TO_BLUE, _GREEN = np.array([-1, 0, 1]), np.array([0, 1, 0])
-_MOODS = np.array([[1, 0.62, 0.4], [1, 0.7, 0.2], [1, 0.55, 0.55], [0.4, 0.65, 1], [0.15, 0.7, 1], [0.6, 0.5, 1]])
+_LIGHTS = np.array([[1, 0.62, 0.4], [1, 0.7, 0.2], [1, 0.55, 0.55], [0.4, 0.65, 1], [0.15, 0.7, 1], [0.6, 0.5, 1]])
 _LANDS = np.array([[0.45, 0.7, 0.3], [0.3, 0.45, 0.3], [0.7, 0.8, 0.25], [0.95, 0.7, 0.35], [0.8, 0.45, 0.3]])
 Pair = tuple[np.ndarray, np.ndarray]
 
@@ -38,19 +28,22 @@ def realistic_pair(
     """A hazy image and its target, 3×H×W float32 in [0, 1]. `another` draws a scene to cut near objects from."""
     kind, density = rng.random(), rng.uniform(*beta)
     if kind < _HAZE_FREE:
-        view = plain_view(rng, scene, size)
+        view = views.random_crop(rng, scene.pixels, size, scene.depth)
         if rng.random() < 0.45:  # or any picture with such a foreground would pass for distant haze
             if rng.random() < 0.25:
                 view.image, view.sky = _backdrop(rng, size), 0 * view.sky
-            for image, cover in _foreground(rng, view, another()):
-                view.image, view.sky = view.image + cover * (image - view.image), view.sky * (1 - cover)
+            for layer in _foreground(rng, view, another()):
+                view.cover_with(layer)
         hazy = clear = _haze_free(rng, view, overcast=0.3) if rng.random() < 0.85 else _indoors(rng, view)
     elif kind < _HAZE_FREE + _PLAIN:
-        hazy, clear = _with_plain_haze(rng, plain_view(rng, scene, size), airlight, density)
+        hazy, clear = _with_plain_haze(rng, views.random_crop(rng, scene.pixels, size, scene.depth), airlight, density)
     elif kind < _HAZE_FREE + _PLAIN + _DISTANT and scene.depth is None:
-        hazy, clear = _with_distant_haze(rng, cleared_view(rng, scene, size), another, airlight, density)
+        hazy, clear = _with_distant_haze(rng, views.random_crop(rng, scene.cleared, size), another, airlight, density)
     else:
-        hazy, clear = _with_weather(rng, random_view(rng, scene, another, size), airlight, density)
+        hazy, clear = _with_weather(rng, views.furnished_view(rng, scene, another, size), airlight, density)
+    if rng.random() < _AT_EDGE and scene.depth is None:  # in every kind alike, so that it says nothing of the rest
+        layer = views.object_at_edge(rng, another(), size)
+        hazy, clear = mix(hazy, *layer), mix(clear, *layer)
     if rng.random() < (0.35 if kind < _HAZE_FREE else 0.015):  # without its colour, much that is pale looks hazy
         hazy, clear = (np.broadcast_to(image.mean(0), image.shape) for image in (hazy, clear))
     hazy, clear = photographed(rng, hazy), clear.clip(0, 1).astype(np.float32)
@@ -62,14 +55,14 @@ def _with_plain_haze(rng: Generator, view: View, airlight: Range, density: float
     """A bright grey veil over a view and its sky, as in the benchmarks, or through a window. The view is the target."""
     brightness = airlight[1] - (airlight[1] - airlight[0]) * rng.uniform(0, 0.32)
     clear = _haze_free(rng, view, overcast=0.6)
-    black = min(float(clear.min()), 0.15)
+    black = min(float(clear.min()), 0.15) / 2
     clear = (clear - black) / (1 - black)
     if rng.random() < 0.5:  # exposed for the sky
         clear = clear * (1 - rng.uniform(0, 0.6) * (1 - view.sky) * (1 - clear))
     thickness = 1 - rng.uniform(0, 0.6) * (1 - view.depth)
     thickness *= np.exp(rng.uniform(0, 0.4) * smooth_noise(rng, thickness.shape, int(rng.integers(2, 5))))
     transmission = np.exp(-(0.09 + 0.18 * density) * thickness)
-    return brightness + (clear - brightness) * transmission, clear
+    return mix(brightness, clear, transmission), clear
 
 
 def _with_distant_haze(
@@ -79,20 +72,19 @@ def _with_distant_haze(
     blueness = rng.uniform(0.02, 0.25)
     brightness = airlight[1] - (airlight[1] - airlight[0]) * rng.uniform(0, 0.35)
     light = per_channel(brightness * np.exp(blueness * (_RED_TO_BLUE - 1)))
-    clear = _in_the_country(rng, view.image)
-    clear += view.sky * (_hazy_sky(rng, view, light ** rng.uniform(0.2, 1), density) - clear)
+    clear = mix(_in_the_country(rng, view.image), _hazy_sky(rng, view, light ** rng.uniform(0.2, 1), density), view.sky)
     thickness = (0.4 + 0.25 * density) * (1 - rng.uniform(0, 0.5) * (1 - view.depth))
-    hazy = clear + (light - clear) * (1 - np.exp(-thickness)) * (1 - view.sky)
-    for image, cover in _foreground(rng, view, another()):
-        hazy, clear = hazy + cover * (image - hazy), clear + cover * (image - clear)
+    hazy = mix(clear, light, (1 - np.exp(-thickness)) * (1 - view.sky))
+    for layer in _foreground(rng, view, another()):
+        hazy, clear = mix(hazy, *layer), mix(clear, *layer)
     return hazy, clear
 
 
 def _foreground(rng: Generator, view: View, other: Scene) -> list[Layer]:
     """Something near, on pale ground or as a slope."""
     size = view.sky.shape
-    ground = [flat_ground(rng, view)] if rng.random() < 0.65 else []
-    image, cover = near_object(rng, other, size)
+    ground = [views.flat_ground(rng, view)] if rng.random() < 0.65 else []
+    image, cover = views.near_object(rng, other, size)
     if not ground and rng.random() < 0.7:
         ridge = rng.uniform(0.3, 0.65) + 0.1 * smooth_noise(rng, (1, size[1]), 4) - 0.1 * image.mean(0)
         cover = (60 * (ridge - heights(size))).clip(0, 1)
@@ -105,49 +97,45 @@ def _with_weather(rng: Generator, view: View, airlight: Range, density: float) -
     colour = _haze_colour(rng, density)
     night = rng.random() < 0.07
     if night or rng.random() < 0.08:
-        colour = _MOODS[rng.integers(len(_MOODS))] ** rng.uniform(0.1 if night else 0.45, 1.3)
+        colour = _LIGHTS[rng.integers(len(_LIGHTS))] ** rng.uniform(0.1 if night else 0.45, 1.3)
         brightness *= 0.4 if night else 1
     size = view.sky.shape
+    if rng.random() < 0.1:  # smoke in a room
+        view = View(_indoors(rng, view) * 1.3, 0 * view.sky, (0.4 + 0.12 * smooth_noise(rng, size, 2)).clip(0.1, 1))
     glow = 1 + rng.uniform(0, 0.08) * smooth_noise(rng, size, 3) + rng.uniform(0, 0.3) * (heights(size) - 0.7)
     light = brightness * glow * _colour_map(rng, colour, view.depth)
     lighting = per_channel(colour ** rng.uniform(0.2, 1))
     scene = _in_the_country(rng, view.image) * min(brightness * rng.uniform(0.8, 1.25), 1) * lighting
 
     transmission = np.exp(-density * view.depth)
-    veil = light * (1 - transmission)
-    hazy = scene * transmission + veil
     # Haze adds to light, which a camera's tone curve bends about as a square root does.
-    in_light = np.sqrt(scene**2 * (transmission * (2 - transmission)) + veil**2)
-    hazy += rng.uniform(0, 0.8) * (in_light - hazy)
-    recovered = _recovered(transmission)
-    clear = light + (scene - light) * (transmission / recovered)
+    in_light = np.sqrt(scene**2 * (transmission * (2 - transmission)) + (light * (1 - transmission)) ** 2)
+    hazy = mix(mix(light, scene, transmission), in_light, rng.uniform(0, 0.8))
+    clear = mix(light, scene, transmission / _recovered(transmission))
     # What haze has hidden of a sky can't be had back, so the target keeps that sky, or deepens it a little.
     sky = _hazy_sky(rng, view, light, density)
     sky_transmission = 1 if rng.random() < 0.5 else np.maximum(transmission, 0.6)
-    hazy += view.sky * (light + (sky - light) * sky_transmission - hazy)
-    clear += view.sky * (sky - clear)
+    hazy, clear = mix(hazy, mix(light, sky, sky_transmission), view.sky), mix(clear, sky, view.sky)
     if night or rng.random() < 0.1:
         lamps = _lamps(rng, size, colour)
-        hazy, clear = hazy + lamps * (1 - hazy), clear + lamps * (1 - clear)
-    lens = vignetting(rng, size)
-    return hazy * lens, lens * _exposed(
-        clear, brightness, colour, haziness=float(np.clip(3 * (0.9 - transmission.mean()), 0, 1))
-    )
+        hazy, clear = mix(hazy, 1, lamps), mix(clear, 1, lamps)
+    lens, haziness = vignetting(rng, size), float(np.clip(3 * (0.9 - transmission.mean()), 0, 1))
+    return lens * hazy, lens * _exposed(clear, brightness, colour, haziness)
 
 
 def _in_the_country(rng: Generator, image: np.ndarray) -> np.ndarray:
     """The photos are mostly pale stone. Woods and fields are darker, and their one colour is no cast."""
     grey = image.mean(0)
-    image = (grey + rng.uniform(1, 1.4) * (image - grey)).clip(0, 1)
+    image = mix(grey, image, rng.uniform(1, 1.4)).clip(0, 1)
     if rng.random() < 0.25:
         land = rng.dirichlet(np.full(len(_LANDS), 0.3)) @ _LANDS
         cover = (0.8 + 0.7 * smooth_noise(rng, grey.shape, 4)).clip(0, 1)
-        image += cover * (per_channel(land) * (0.7 * grey + 0.3 * image) - image)
+        image = mix(image, per_channel(land) * mix(grey, image, 0.3), cover)
     return image
 
 
 def _exposed(clear: np.ndarray, brightness: float, colour: np.ndarray, haziness: float) -> np.ndarray:
-    """Part of the way to daylight's exposure and white balance. Dark or vivid light is a mood, and stays."""
+    """Part of the way to daylight's exposure and white balance. Dark or vivid light is the scene's own, and stays."""
     daylight = haziness * np.exp(-((np.ptp(colour) / 0.35) ** 4)) * np.clip((brightness - 0.22) / 0.13, 0, 1)
     grey = max(brightness * colour.mean(), 0.01)
     gain = 1 + daylight * _BRIGHTENING * max(_BRIGHT_SKY / grey - 1, 0)
@@ -192,7 +180,7 @@ def _hazy_sky(rng: Generator, view: View, airlight: np.ndarray, density: float) 
     clouds += max(rng.uniform(-0.04, 0.04), 0) * sum(smooth_noise(rng, red.shape, 2**n) / n for n in (2, 3, 4))
     overcast = airlight + max(rng.uniform(-0.9, 0.7), 0) / (1 + density) * (1 - airlight) + clouds / (0.5 + density / 2)
     hidden = min(max(rng.uniform(-0.3, 1) + 0.8 * density, 0), 1)
-    return (view.image + hidden * (overcast - view.image)).clip(0, 1)
+    return mix(view.image, overcast, hidden).clip(0, 1)
 
 
 def _lamps(rng: Generator, size: Size, colour: np.ndarray) -> np.ndarray:
@@ -201,7 +189,7 @@ def _lamps(rng: Generator, size: Size, colour: np.ndarray) -> np.ndarray:
     glow = np.zeros(size, np.float32)
     for row, column, radius in rng.random((rng.integers(1, 5), 3)) * (*size, 0.05 * size[0]):
         glow += 1 / (1 + ((down - row) ** 2 + (across - column) ** 2) / (radius + 1) ** 2)
-    return (1.3 * per_channel(np.sqrt(colour * _MOODS[rng.integers(3)])) * glow).clip(0, 1)
+    return (1.3 * per_channel(np.sqrt(colour * _LIGHTS[rng.integers(3)])) * glow).clip(0, 1)
 
 
 def _haze_free(rng: Generator, view: View, overcast: float) -> np.ndarray:
@@ -209,8 +197,8 @@ def _haze_free(rng: Generator, view: View, overcast: float) -> np.ndarray:
     kind, image, size = rng.random(), view.image, view.sky.shape
     if rng.random() < overcast:
         light = per_channel(rng.uniform(0.7, 1) * _haze_colour(rng, 3))
-        image = image + rng.uniform(0, 0.5) * (image.mean(0) - image)
-        image += np.maximum(view.sky, rng.uniform(0, 0.2) * view.depth**2) * (_hazy_sky(rng, view, light, 2) - image)
+        image = mix(image, image.mean(0), rng.uniform(0, 0.5))
+        image = mix(image, _hazy_sky(rng, view, light, 2), np.maximum(view.sky, rng.uniform(0, 0.2) * view.depth**2))
     if kind < 0.04:  # a wall or an empty sky
         colour = rng.uniform(0, 1) + rng.uniform(0, 0.5) ** 2 * rng.normal(0, 1, 3)
         return per_channel(colour) + max(rng.uniform(-0.03, 0.1), 0) * smooth_noise(rng, size, 2)
@@ -226,7 +214,7 @@ def _haze_free(rng: Generator, view: View, overcast: float) -> np.ndarray:
 
 def _backdrop(rng: Generator, size: Size) -> np.ndarray:
     """A pale, mottled wall, as behind a portrait."""
-    colour = rng.uniform(0.45, 0.85) * _MOODS[0] ** rng.uniform(0, 0.4)
+    colour = rng.uniform(0.45, 0.85) * _LIGHTS[0] ** rng.uniform(0, 0.4)
     mottling = sum(smooth_noise(rng, size, 2**n) / n for n in (1, 2, 3, 4))
     return (per_channel(colour) * (1 + rng.uniform(0.03, 0.15) * mottling)).clip(0, 1)
 
@@ -235,5 +223,5 @@ def _indoors(rng: Generator, view: View) -> np.ndarray:
     """Dim, with a shaded wall."""
     size = view.sky.shape
     wall = (30 * smooth_noise(rng, size, 2) - rng.uniform(0, 10)).clip(0, 1)
-    image = view.image + wall * (rng.uniform(0.5, 0.9) * (1 + 0.12 * smooth_noise(rng, size, 3)) - view.image)
-    return image * rng.uniform(0.5, 0.9) * per_channel(_MOODS[0] ** rng.uniform(0, 0.4))
+    image = mix(view.image, rng.uniform(0.5, 0.9) * (1 + 0.12 * smooth_noise(rng, size, 3)), wall)
+    return image * rng.uniform(0.5, 0.9) * per_channel(_LIGHTS[0] ** rng.uniform(0, 0.4))

@@ -5,6 +5,7 @@ Images here are 3×H×W float32 and maps are H×W, since NumPy is several times 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -26,35 +27,31 @@ class View:
     depth: np.ndarray
     """0 is at the camera and 1 is farthest."""
 
-
-def plain_view(rng: Generator, scene: Scene, size: Size) -> View:
-    """Part of the photo as it was taken."""
-    return _crop(rng, scene.pixels, scene.depth, size)
-
-
-def cleared_view(rng: Generator, scene: Scene, size: Size) -> View:
-    """Part of the photo without its own haze."""
-    return _crop(rng, scene.cleared, scene.depth, size)
+    def cover_with(self, layer: Layer, depth: np.ndarray | float | None = None) -> None:
+        """Put `layer` in front, at `depth` or at that of what it hides."""
+        self.image, self.sky = mix(self.image, *layer), self.sky * (1 - layer[1])
+        if depth is not None:
+            self.depth = mix(self.depth, depth, layer[1])
 
 
-def random_view(rng: Generator, scene: Scene, another: Callable[[], Scene], size: Size) -> View:
-    """A cleared view. Unless its depth was measured, things are put in front of it."""
-    view = cleared_view(rng, scene, size)
+def mix(back: Any, front: Any, share: Any) -> Any:
+    """Composite arrays, tensors or numbers. Haze is `mix(airlight, clear, transmission)`."""
+    return back + share * (front - back)
+
+
+def furnished_view(rng: Generator, scene: Scene, another: Callable[[], Scene], size: Size) -> View:
+    """Part of the photo without its own haze. Unless its depth was measured, things are put in front of it."""
+    view = random_crop(rng, scene.cleared, size, scene.depth)
     if scene.depth is not None:
         return view
     if rng.random() < 0.35:
-        image, cover = flat_ground(rng, view)
-        view.image += cover * (image - view.image)
-        view.sky *= 1 - cover
-    if rng.random() < 0.35:
+        view.cover_with(flat_ground(rng, view))
+    if rng.random() < 0.5:
         _add_figures(rng, view)
     distance = float(view.depth.mean())
     for _ in range(rng.choice(3, p=[0.5, 0.4, 0.1])):
         distance *= max(rng.uniform(-0.2, 0.7), 0)
-        image, cover = near_object(rng, another(), size)
-        view.image += cover * (image - view.image)
-        view.depth += cover * (distance * (1.3 - 0.6 * heights(size)[::-1]) - view.depth)
-        view.sky *= 1 - cover
+        view.cover_with(near_object(rng, another(), size), distance * (1.3 - 0.6 * heights(size)[::-1]))
     return view
 
 
@@ -72,7 +69,7 @@ def per_channel(values: np.ndarray) -> np.ndarray:
     return values.astype(np.float32)[:, None, None]
 
 
-def _crop(rng: Generator, photo: np.ndarray, measured_depth: np.ndarray | None, size: Size) -> View:
+def random_crop(rng: Generator, photo: np.ndarray, size: Size, measured_depth: np.ndarray | None = None) -> View:
     sides = np.array(photo.shape[:2])
     shares = rng.uniform(0.45, 1.15) * rng.uniform(0.8, 1.2, 2)
     height, width = (sides * shares).astype(int).clip(1, sides)
@@ -93,12 +90,12 @@ def _recoloured(rng: Generator, image: np.ndarray) -> np.ndarray:
     """Other light, cameras and subjects than the photos have."""
     grey = image.mean(0)
     saturation = rng.uniform(0.6, 1.35) if rng.random() < 0.9 else rng.uniform(1.2, 2)
-    image = (grey + saturation * (image - grey)).clip(0, 1)
+    image = mix(grey, image, saturation).clip(0, 1)
     bend = float(np.exp(rng.normal(0, 0.3)))
     image = bend * image / (1 + (bend - 1) * image)
     image += rng.uniform(-0.2, 1) * image * (1 - image) * (2 * image - 1)  # contrast
     if rng.random() < 0.05:  # snow, or white paint: bright and flat, but beside true shadows
-        image += ((grey - rng.uniform(0.15, 0.4)) * 8).clip(0, 1) * (rng.uniform(0.6, 0.8) + 0.25 * grey - image)
+        image = mix(image, rng.uniform(0.6, 0.8) + 0.25 * grey, ((grey - rng.uniform(0.15, 0.4)) * 8).clip(0, 1))
     return (image * per_channel(np.exp(rng.normal(0, 0.035) * np.array([1, 0, -1])))).clip(0, 1)
 
 
@@ -138,15 +135,26 @@ def _add_figures(rng: Generator, view: View) -> None:
         axes = int(tall * np.exp(rng.uniform(-2.5, 0))), int(tall)
         cv2.ellipse(shape, (column, int(row - tall)), axes, 0, 0, 360, (255,), -1, cv2.LINE_AA)
         colour = rng.uniform(0.15, 0.9) ** 3 + (rng.random() < 0.3) * rng.uniform(0, 0.85, 3) ** 3
-        cover = shape * np.float32(1 / 255)
-        view.image += cover * ((per_channel(np.broadcast_to(colour, 3)) * texture).clip(0, 1) - view.image)
-        view.depth += cover * (view.depth[row, column] * rng.uniform(0.4, 1) - view.depth)
-        view.sky *= 1 - cover
+        figure = (per_channel(np.broadcast_to(colour, 3)) * texture).clip(0, 1), shape * np.float32(1 / 255)
+        view.cover_with(figure, float(view.depth[row, column]) * rng.uniform(0.4, 1))
+
+
+def object_at_edge(rng: Generator, scene: Scene, size: Size) -> Layer:
+    """A small thing that reaches into the picture, as a branch, a shoulder, a sign or a window's frame does."""
+    image, _ = near_object(rng, scene, size)
+    grey, reach = image.mean(0), np.exp(rng.uniform(-1.9, -0.6, 2))
+    centre = rng.choice([0, 0, 0.3, 1], 2) * rng.uniform(0.8, 1, 2)
+    down = np.abs(heights(size) - float(centre[0])) / float(reach[0])
+    across = np.abs(heights(size[::-1]).T - float(centre[1]))[:, :: rng.choice([1, -1])] / float(reach[1])
+    outline = np.hypot(down, across) + rng.uniform(0, 1.5) * (grey - grey.mean())
+    distance = np.maximum(down, across) if rng.random() < 0.35 else outline
+    image = mix(grey, image, rng.uniform(0.8, 2.5)) * min(rng.uniform(0.15, 2.5), 1.7)  # as dark or as vivid as any
+    return image.clip(0, 1), (25 * (1 - distance)).clip(0, 1)
 
 
 def near_object(rng: Generator, scene: Scene, size: Size) -> Layer:
     """A skyline or another shape, cut from `scene`."""
-    view = _crop(rng, scene.cleared, None, size)
+    view = random_crop(rng, scene.cleared, size)
     image, kind = view.image, rng.random()
     if view.sky.mean() > 0.1 and kind < 0.75:  # a real skyline, moved down
         planes = np.roll(np.concatenate([image, 1 - view.sky[None]]), drop := rng.integers(size[0] * 2 // 3 + 1), 1)
