@@ -59,8 +59,9 @@ def detail(image: np.ndarray) -> np.ndarray:
 def video(network: nn.Module, photos: list[np.ndarray]) -> Figures:
     """The trail and the flicker in shots made from some of the photos, with steadying and without."""
     views = [resized(photo, WIDTH + MARGIN, HEIGHT) for photo in photos[:: max(len(photos) // SHOTS, 1)][:SHOTS]]
-    figures = {}
-    for name, start in {"": partial(FrameDehazer, network), ", unsteadied": lambda: partial(dehaze, network)}.items():
+    figures: Figures = {}
+    starts: list[Callable[[], Dehaze]] = [lambda: FrameDehazer(network), lambda: partial(dehaze, network)]
+    for name, start in zip(["", ", unsteadied"], starts, strict=True):
         shots = [shot_figures(start, view) for view in views]
         figures |= {key + name: float(np.mean([shot[key] for shot in shots])) for key in shots[0]}
     return figures

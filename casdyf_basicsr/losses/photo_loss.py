@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 _REGION, _PATCH = 8, 4  # pixels a side
 _FAINTEST = 0.006  # contrast below this is not seen
+_SHADOW = 0.06  # detail below this is lost on most screens
 _THICK = 0.6  # the mean loss of log contrast from which haze counts as thick
 _EDGE = 0.04  # a step between patches that hides half of an error
 
@@ -16,6 +17,7 @@ class PhotoLoss(nn.Module):
     L1 alone leaves haze wherever the network is unsure, and barely penalises a colour cast or a halo.
     Too little contrast costs `1 + boldness`, and too much `1 - boldness`.
     `extra_contrast` asks for more than the target's, by that share of the log contrast that thick haze took away.
+    `crush_weight` is that of a term on pixels that end nearly black. Both need the hazy image.
     """
 
     graphs = True
@@ -28,12 +30,14 @@ class PhotoLoss(nn.Module):
         blotch_weight: float = 2.5,
         boldness: float = 0.65,
         extra_contrast: float = 0.0,
+        crush_weight: float = 0.0,
     ) -> None:
         super().__init__()
         if not -1 <= boldness <= 1:
             raise ValueError(f"boldness must be from -1 to 1, not {boldness}")
         self.loss_weight, self.hue_weight, self.contrast_weight = loss_weight, hue_weight, contrast_weight
         self.blotch_weight, self.boldness, self.extra_contrast = blotch_weight, boldness, extra_contrast
+        self.crush_weight = crush_weight
 
     def forward(self, pred: Tensor, target: Tensor, hazy: Tensor | None = None) -> Tensor:
         error = pred - target
@@ -48,6 +52,8 @@ class PhotoLoss(nn.Module):
         contrast = (lacking.abs() + self.boldness * lacking).mean()
         blotches = (_steps(_averaged(error, _PATCH)) / (1 + _steps(_averaged(target, _PATCH)) / _EDGE)).mean()
         extras = self.hue_weight * hue + self.contrast_weight * contrast + self.blotch_weight * blotches
+        if self.crush_weight and hazy is not None:
+            extras = extras + self.crush_weight * ((hazy.amax(1) / 2).clamp(max=_SHADOW) - pred.amax(1)).relu().mean()
         return self.loss_weight * (error.abs().mean() + extras)
 
 

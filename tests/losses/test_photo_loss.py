@@ -30,6 +30,12 @@ def test_extra_contrast_is_asked_for_only_behind_thick_haze():
     assert thick == pytest.approx(0.15 * 1.65 * 0.5, rel=1e-3)
 
 
+def test_crushing_costs_only_where_the_hazy_image_was_visible():
+    loss, black = PhotoLoss(crush_weight=2), 0 * SKY
+    assert loss(black, black, SKY).item() == pytest.approx(0.12)
+    assert loss(black, black, black) == loss(SKY, SKY, SKY) == 0
+
+
 def test_boldness_makes_too_little_contrast_cost_more_than_too_much():
     faint = 0.5 + (TEXTURE - 0.5) / 2
     l1 = (faint - TEXTURE).abs().mean()

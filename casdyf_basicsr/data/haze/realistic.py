@@ -15,7 +15,7 @@ from .views import Layer, Size, View, heights, mix, per_channel, smooth_noise
 _HAZE_FREE, _PLAIN, _DISTANT = 0.2, 0.36, 0.04  # shares of the samples
 _AT_EDGE = 0.55  # of each of these
 _LEAST_RECOVERED = 0.05
-_BRIGHT_SKY, _BRIGHTENING, _BALANCING = 0.9, 0.62, 0.42
+_BRIGHT_SKY, _BRIGHTENING, _BALANCING = 0.82, 0.85, 0.42
 _RED_TO_BLUE, _GREEN = np.array([-1, 0, 1]), np.array([0, 1, 0])
 _LIGHTS = np.array([[1, 0.62, 0.4], [1, 0.7, 0.2], [1, 0.55, 0.55], [0.4, 0.65, 1], [0.15, 0.7, 1], [0.6, 0.5, 1]])
 _LANDS = np.array([[0.45, 0.7, 0.3], [0.3, 0.45, 0.3], [0.7, 0.8, 0.25], [0.95, 0.7, 0.35], [0.8, 0.45, 0.3]])
