@@ -16,7 +16,7 @@ from casdyf_basicsr.archs import CasDyFPhoto, PhotoNet
 from casdyf_basicsr.archs.photo import removal
 from casdyf_basicsr.archs.strength import WithStrength
 from casdyf_basicsr.fast import photo
-from casdyf_basicsr.fast.fingerprints import function_fingerprint
+from casdyf_basicsr.fast.code_hashes import functions_hash
 from casdyf_basicsr.images import read_photo, to_array, to_tensor
 from casdyf_basicsr.inference import bands
 
@@ -52,8 +52,8 @@ def noise(height, width, dtype):
 
 
 def test_the_kernel_was_written_for_this_remove(network):
-    """After editing removal.py, edit fast/photo/kernels.py to match, and copy the new one of these fingerprints."""
-    assert function_fingerprint(removal.remove, removal.Haze.of.__func__) == photo.FINGERPRINT
+    """After editing removal.py, edit fast/photo/kernels.py to match, and copy the new one of these hashes."""
+    assert functions_hash(removal.remove, removal.Haze.of.__func__) == photo.CODE_HASH
     assert photo.has_twin(network)
 
 

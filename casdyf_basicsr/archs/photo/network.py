@@ -196,6 +196,7 @@ def _read(picture: Tensor, fine: Tensor, broad: Tensor, overall: Tensor, noise: 
 
 def _flatness(picture: Tensor) -> Tensor:
     """Near 1 for cells with one chroma all around, and near 0 beside coloured things, whose colour would bleed."""
-    chroma, blur = picture - picture.mean(1, keepdim=True), resampling.blurring(_SIDE, _CELLS, 3.0, picture)
-    variance = blur @ chroma.square().mean(1, keepdim=True) @ blur.T - (blur @ chroma @ blur.T).square().mean(1, True)
+    chroma, cell = picture - picture.mean(1, keepdim=True), _SIDE // _CELLS
+    mean, mean_square = (F.avg_pool2d(x, 3 * cell, cell, cell, count_include_pad=False) for x in (chroma, chroma**2))
+    variance = (mean_square - mean**2).mean(1, keepdim=True)
     return 1 / (1 + (variance / _FAINT_CHROMA**2).square())

@@ -13,9 +13,9 @@ from torch import Tensor
 from ...archs.photo.removal import Haze
 from ...images import white_of
 from ...utils.errors import one_line
-from ..fingerprints import function_fingerprint
+from ..code_hashes import functions_hash
 
-FINGERPRINT = "8cae30e3"
+CODE_HASH = "8cae30e3"
 """Of the `remove` that the kernel was written for."""
 _BAND_PIXELS = 2**18
 
@@ -33,7 +33,7 @@ def _kernels() -> Any:
 
 def has_twin(network: Any) -> bool:
     """Whether `without_haze` can run, and computes this network's `remove`: PhotoNet's, unedited."""
-    return function_fingerprint(network.remove, vars(Haze)["of"].__func__) == FINGERPRINT and bool(_kernels())
+    return functions_hash(network.remove, vars(Haze)["of"].__func__) == CODE_HASH and bool(_kernels())
 
 
 def without_haze(image: np.ndarray, haze: Tensor, strength: float) -> np.ndarray:
