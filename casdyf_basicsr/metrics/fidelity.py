@@ -4,11 +4,12 @@ An image is a C×H×W tensor in [0, 1], with or without a batch axis of 1, or an
 """
 
 import math
+from statistics import fmean
 from typing import Literal
 
+import cv2
 import numpy as np
 import torch
-from skimage.metrics import structural_similarity
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -16,7 +17,6 @@ from ..images import to_tensor
 
 Picture = Tensor | np.ndarray
 MAX_PSNR = 100.0  # one identical pair would otherwise make a whole average infinite
-_WANG_2004 = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
 
 
 def calculate_dehaze_psnr(img: Picture, img2: Picture, crop_border: int = 0) -> float:
@@ -40,10 +40,40 @@ def calculate_dehaze_ssim(
         height, width = ((side // 8 + 1) * 8 for side in images[0].shape[1:])
         ratio = max(1, round(min(height, width) / 256))
         images = [F.adaptive_avg_pool2d(image, (height // ratio, width // ratio)) for image in images]
-    size, weighting = (7, {}) if variant == "uniform" else (11, _WANG_2004)
-    window = min(size, *((side - 1) | 1 for side in images[0].shape[1:]))  # odd, and no larger than the image
-    first, second = (image.double().numpy() for image in images)
-    return float(structural_similarity(first, second, win_size=window, channel_axis=0, data_range=1, **weighting))
+    side = min(7 if variant == "uniform" else 11, *((x - 1) | 1 for x in images[0].shape[1:]))  # odd, and in the image
+    return fmean(
+        _ssim(first.numpy(), second.numpy(), side, variant == "uniform") for first, second in zip(*images, strict=True)
+    )
+
+
+def _ssim(first: np.ndarray, second: np.ndarray, side: int, uniform: bool) -> float:
+    """Compute one channel's SSIM (Wang et al., 2004) from the images' sum and difference, which takes four blurs.
+
+    Of two moments p and m of those, p - m is four times the cross term, and p + m twice the sum of the images' own.
+    """
+    kernel = np.full(side, 1 / side) if uniform else cv2.getGaussianKernel(11, 1.5)
+    unbiased = side**2 / max(side**2 - 1, 1) if uniform else 1  # scikit-image takes sample variances there
+    valid = (slice(side // 2, -(side // 2) or None),) * 2
+
+    def moments(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the squared mean and the variance. In place, since memory traffic is most of the cost."""
+        image -= (centre := float(image[::8].mean()))  # or float32 would lose a small variance beside a large mean
+        mean = cv2.sepFilter2D(image, -1, kernel, kernel, borderType=cv2.BORDER_REFLECT)
+        variance = cv2.sepFilter2D(np.square(image, out=image), -1, kernel, kernel, borderType=cv2.BORDER_REFLECT)
+        variance -= np.square(mean, out=image)
+        mean += centre
+        return np.square(mean, out=mean), variance
+
+    def ratio(plus: np.ndarray, minus: np.ndarray, constant: float) -> np.ndarray:
+        plus += 2 * constant
+        above = plus - minus
+        plus += minus
+        return np.divide(above, plus, out=above)
+
+    means, variances = zip(moments(first + second), moments(first - second), strict=True)
+    similarity = ratio(*means, 0.01**2)
+    similarity *= ratio(*variances, 0.03**2 / unbiased)
+    return cv2.mean(similarity[valid])[0]
 
 
 def as_tensors(img: Picture, img2: Picture, border: int) -> list[Tensor]:

@@ -4,7 +4,7 @@ import torch
 from basicsr.metrics import calculate_ssim
 from hypothesis import given
 from hypothesis import strategies as st
-from skimage.metrics import peak_signal_noise_ratio
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from torch.nn import functional as F
 
 from casdyf_basicsr.metrics import calculate_dehaze_psnr, calculate_dehaze_ssim
@@ -16,7 +16,7 @@ def noisy_pair(height, width):
 
 
 def reference_ssim(result, clear):
-    """BasicSR's, which is written apart from the one that we call."""
+    """BasicSR's, which is written apart from ours."""
     return calculate_ssim(*(255 * x.clamp(0, 1).double().numpy() for x in (result, clear)), 0, input_order="CHW")
 
 
@@ -42,6 +42,16 @@ def test_the_uniform_ssim_has_a_flat_window_of_7_and_sample_variances():
     luminance = (2 * a.mean(3) * b.mean(3) + 0.01**2) / (a.mean(3) ** 2 + b.mean(3) ** 2 + 0.01**2)
     expected = (luminance * (2 * covariance + 0.03**2) / (a.var(3) + b.var(3) + 0.03**2)).mean().item()
     assert calculate_dehaze_ssim(*pair, variant="uniform") == pytest.approx(expected, abs=1e-7)
+
+
+@given(st.integers(3, 14), st.integers(3, 14))
+def test_an_image_smaller_than_the_window_scores_as_in_scikit_image(height, width):
+    pair = [x.clamp(0, 1) for x in noisy_pair(height, width)]
+    gaussian = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
+    for variant, side, weights in ("standard", 11, gaussian), ("uniform", 7, {}):
+        weights = weights | {"win_size": min(side, (height - 1) | 1, (width - 1) | 1)}
+        expected = structural_similarity(*(x.double().numpy() for x in pair), channel_axis=0, data_range=1, **weights)
+        assert calculate_dehaze_ssim(*pair, variant=variant) == pytest.approx(expected, abs=1e-6)
 
 
 def test_take_basicsrs_8_bit_arrays_and_stay_finite_on_identical_ones():
