@@ -1,7 +1,6 @@
 """Metrics, and the one way in which validation, `casdyf test` and `casdyf compare` apply them (docs/metrics.md)."""
 
-from .colour import calculate_dehaze_ciede2000
-from .fidelity import calculate_dehaze_psnr, calculate_dehaze_ssim
+from .fidelity import calculate_dehaze_ciede2000, calculate_dehaze_psnr, calculate_dehaze_ssim
 from .real_haze import calculate_dehaze_crushed, calculate_dehaze_fade
 
 METRICS = (

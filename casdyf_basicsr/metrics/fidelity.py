@@ -1,6 +1,6 @@
-"""PSNR and SSIM on clamped float images, as dehazing papers compute them.
+"""PSNR, SSIM and CIEDE2000 on clamped float images, as dehazing papers compute them.
 
-An image is a C×H×W tensor in [0, 1], with or without a batch axis of 1, or an H×W×C array, as BasicSR passes.
+An image is a C×H×W RGB tensor in [0, 1], with or without a batch axis of 1, or a BGR array, as BasicSR passes.
 """
 
 import math
@@ -10,6 +10,7 @@ from typing import Literal
 import cv2
 import numpy as np
 import torch
+from skimage.color import deltaE_ciede2000, rgb2lab
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -17,6 +18,7 @@ from ..images import to_tensor
 
 Picture = Tensor | np.ndarray
 MAX_PSNR = 100.0  # one identical pair would otherwise make a whole average infinite
+_PIXELS_AT_ONCE = 2**16  # CIEDE2000 keeps dozens of temporary arrays
 
 
 def calculate_dehaze_psnr(img: Picture, img2: Picture, crop_border: int = 0) -> float:
@@ -74,6 +76,18 @@ def _ssim(first: np.ndarray, second: np.ndarray, side: int, uniform: bool) -> fl
     similarity = ratio(*means, 0.01**2)
     similarity *= ratio(*variances, 0.03**2 / unbiased)
     return cv2.mean(similarity[valid])[0]
+
+
+def calculate_dehaze_ciede2000(img: Picture, img2: Picture, crop_border: int = 0) -> float:
+    """Average CIEDE2000 (Sharma, Wu and Dalal, 2005) over the pixels, in sRGB under D65."""
+    first, second = (
+        (image if isinstance(given, Tensor) else image.flip(0)).expand(3, -1, -1).flatten(1).T
+        for given, image in zip((img, img2), as_tensors(img, img2, crop_border), strict=True)
+    )
+    total = 0.0
+    for pair in zip(first.split(_PIXELS_AT_ONCE), second.split(_PIXELS_AT_ONCE), strict=True):
+        total += deltaE_ciede2000(*(rgb2lab(pixels.double().numpy()) for pixels in pair)).sum()
+    return float(total / len(first))
 
 
 def as_tensors(img: Picture, img2: Picture, border: int) -> list[Tensor]:

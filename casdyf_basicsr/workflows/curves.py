@@ -56,9 +56,8 @@ def draw_runs(arguments: Sequence[str], score: str | None, out: Path, overwrite:
         axis.set(xlabel=label, xlim=(0, None))
         axis.grid(alpha=0.3)
         axis.yaxis.label.update(figures.plain(score))
-    legend = figure.legend(by_step.lines, ["-"] * len(methods), loc="outside lower center", ncols=3, frameon=False)
-    for text, name in zip(legend.get_texts(), methods, strict=True):
-        text.update(figures.plain(name))
+    lines = dict(zip(methods, by_step.lines, strict=True))
+    figures.legend(figure, lines, loc="outside lower center", ncols=3, frameon=False)
     figures.write(figure, out / "curves", dpi=110)
     return _write_table(methods, score, out)
 

@@ -1,6 +1,7 @@
 """Drawing with Matplotlib, without a display or global state."""
 
 import io
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,12 @@ def grid(rows: int, columns: int, cell: tuple[float, float] = (2.2, 2.3), bare: 
 def show(axis: Any, image: Any, title: str, **style: Any) -> Any:
     axis.set_title("", fontsize=9).update(plain(title))
     return axis.imshow(image, **style)
+
+
+def legend(figure: Figure, handles: Mapping[str, Any], **style: Any) -> None:
+    texts = figure.legend(handles.values(), ["name"] * len(handles), **style).get_texts()
+    for text, name in zip(texts, handles, strict=True):  # set afterwards, or a leading `_` would hide an entry
+        text.update(plain(name))
 
 
 def as_png(figure: Figure, dpi: int = 110) -> bytes:

@@ -248,6 +248,7 @@ def test_only_the_sets_with_labels_are_scored_by_detection(known):
         (lambda: write_voc({"1": []}, size=(HEIGHT, WIDTH)), r"1\.png is 64×48, but voc/1\.xml labels it at 48×64"),
         (lambda: write("voc/1.xml", "<annotation><obj"), r"Cannot read voc/1\.xml"),
         (lambda: flat("hazy", "night/1", 0), r"1\.png and night/1\.png would have the same labels"),
+        (lambda: (flat("hazy", "night/5", 0), write_voc({"day/5": []})), r"night/5\.png has no labels"),
         (lambda: shutil.rmtree("voc"), "voc"),
     ],
 )

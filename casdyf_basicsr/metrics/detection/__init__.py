@@ -79,9 +79,12 @@ class MeanAveragePrecision(Metric):
         return classes
 
     def _labels_of(self, name: str) -> ImageLabels:
-        """Find an image's labels by its path in the set or, failing that, by its file name."""
+        """Find an image's labels by its path in the set. Failing that, either side may have more folders in front."""
         key = image_key(name)
-        keys = [key] if key in self._labels else self._by_file_name.get(key.rpartition("/")[2], [])
+        alike = [
+            x for x in self._by_file_name[key.rpartition("/")[2]] if x.endswith(f"/{key}") or key.endswith(f"/{x}")
+        ]
+        keys = [key] if key in self._labels else alike
         if len(keys) != 1:
             found = f"could have the labels of {' or '.join(keys[:2])}" if keys else "has no labels"
             raise CasdyfError(f"{name} {found} in {self._root}. An image without objects needs an empty entry.")
@@ -105,9 +108,8 @@ class MeanAveragePrecision(Metric):
         for kind, _, left, top, right, bottom, _ in self._boxes(name, height, width).tolist():
             box = f"{self._detector.classes[int(kind)]} from ({left:.0f}, {top:.0f}) to ({right:.0f}, {bottom:.0f})"
             box = f"{name}, of {width}×{height}: the {box} in {self._labels_of(name).file}"
-            if not (
-                left <= right and top <= bottom and 0 <= left + right <= 2 * width and 0 <= top + bottom <= 2 * height
-            ):
+            has_centre_inside = 0 <= (left + right) / 2 <= width and 0 <= (top + bottom) / 2 <= height
+            if left > right or top > bottom or not has_centre_inside:
                 raise CasdyfError(f"{box} lies outside the image, or has its corners swapped.")
             if max(-left, -top, right - width, bottom - height) > _SLACK:
                 warnings.append(f"{box} reaches outside the image. It counts as it is.")

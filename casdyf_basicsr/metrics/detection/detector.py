@@ -1,8 +1,8 @@
 """An object detector of Hugging Face Transformers, an optional extra."""
 
 import inspect
+import os
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -22,7 +22,8 @@ class Detector:
     def __init__(self, source: str, size: int | None) -> None:
         import transformers
 
-        source, size = str(Path(source).expanduser()), size or (_DEFAULT_SIZE if source == DEFAULT else None)
+        source = os.path.expanduser(source)  # noqa: PTH111  (on Windows, a Path would spoil a name on the Hub)
+        size = size or (_DEFAULT_SIZE if source == DEFAULT else None)
         # Neither code nor kernels come from the Hub.
         self._processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
         model, report = transformers.AutoModelForObjectDetection.from_pretrained(

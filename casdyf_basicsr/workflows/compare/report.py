@@ -96,9 +96,7 @@ def _quality_against_cost(benchmarks: Sequence[Benchmark], names: Sequence[str],
             axis.set_xlabel(title)
             axis.grid(alpha=0.3)
         axes[0].set_ylabel("").update(figures.plain(f"{benchmark.name} {label(metric)}".strip()))
-    texts = figure.legend(legend.values(), ["name"] * len(legend), loc="outside right upper").get_texts()
-    for text, name in zip(texts, legend, strict=True):  # set afterwards, or a leading `_` would hide an entry
-        text.update(figures.plain(name))
+    figures.legend(figure, legend, loc="outside right upper")
     return figure
 
 

@@ -43,7 +43,7 @@ class SetSettings(Checked):
         given = self.model_dump(include={"labels", "classes", "detector"}, exclude_none=True)
         sections = dict(self.metrics)
         detections = [name for name, section in sections.items() if is_detection(name, section)]
-        for name in detections or [detection.TYPE] * bool(self.labels):
+        for name in detections or [detection.TYPE] * bool(self.labels and detection.TYPE not in sections):
             section = given | (sections.get(name) or {})
             sections[name] = section if "labels" in section else None
         return sections
