@@ -71,7 +71,7 @@ setup(
         "app": ["fastapi>=0.135", "uvicorn>=0.40"],
         "onnx": ["onnx>=1.17", "onnxruntime>=1.23", "onnxscript>=0.7.2", "torch>=2.13"],
         "iqa": ["pyiqa>=0.1.16", "fade-python>=1.0"],
-        "detection": ["pycocotools>=2.0.8", "timm>=1.0.23", "transformers>=5.0"],
+        "detection": ["pycocotools>=2.0.8", "timm>=1.0.23", "transformers>=5.5"],
         "fade": ["fade-python>=1.0"],
         "spandrel": ["spandrel>=0.4", "spandrel-extra-arches>=0.2"],
         "test": [
