@@ -112,7 +112,3 @@ class Metric:
         except Exception as error:  # a metric may be anyone's code, and a run must still save before it stops
             reason = f"{type(error).__name__}: {one_line(error)}"
             raise CasdyfError(f"Cannot compute {self.name} for {subject}: {reason}") from error
-
-
-def averages(rows: Sequence[Scores]) -> dict[str, float]:
-    return {name: fmean([x for row in rows if (x := row[name]) is not None] or [math.nan]) for name in rows[0]}

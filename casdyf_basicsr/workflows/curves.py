@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..runs.experiment import RECORDS
-from ..runs.files import RunFiles
+from ..runs.experiment import last_options
 from ..runs.progress import FILE, read_progress
 from ..utils.checked import unknown
-from ..utils.errors import CasdyfError, one_line
+from ..utils.errors import CasdyfError
 from ..utils.files import refuse_to_replace
 from ..utils.tables import Cell, Column, Table, latex, markdown, write_csv, write_text
 from . import figures
@@ -80,13 +79,7 @@ def _method(name: str, folders: list[Path], score: str) -> Method:
 
 def _options(folder: Path) -> dict[str, Any]:
     """Return those of the run's last start, by their dotted keys."""
-    try:
-        options = json.loads(RunFiles(folder).numbered(RECORDS)[-1][1].read_bytes())["options"]
-    except (LookupError, OSError, ValueError) as error:
-        raise CasdyfError(
-            f"{folder} is no training run's folder, or its record is damaged: {one_line(error)}"
-        ) from None
-    return {key: value for key, value in _flat(options) if not key.startswith(_NOT_COMPARED)}
+    return {key: value for key, value in _flat(last_options(folder)) if not key.startswith(_NOT_COMPARED)}
 
 
 def _flat(section: Mapping[str, Any], at: str = "") -> Iterator[tuple[str, Any]]:
