@@ -63,7 +63,7 @@ def _ssim(first: np.ndarray, second: np.ndarray, side: int, uniform: bool) -> fl
         mean = cv2.sepFilter2D(image, -1, kernel, kernel, borderType=cv2.BORDER_REFLECT)
         variance = cv2.sepFilter2D(np.square(image, out=image), -1, kernel, kernel, borderType=cv2.BORDER_REFLECT)
         variance -= np.square(mean, out=image)
-        mean += centre
+        np.add(mean, centre, out=mean)
         return np.square(mean, out=mean), variance
 
     def ratio(plus: np.ndarray, minus: np.ndarray, constant: float) -> np.ndarray:
