@@ -34,7 +34,7 @@ class Space(NamedTuple):
         result = self.from_srgb(after)
         if self.only_clips and stored.dtype == np.uint8 and cv2.norm(before, after, cv2.NORM_INF):
             clipped = np.flatnonzero(cv2.inRange(before, (1, 1, 1), (254, 254, 254)) == 0)
-            if len(clipped) < result.size // 12:  # picking out more than a quarter is slower than converting all
+            if len(clipped) < len(result.reshape(-1, 3)) / 8:  # picking out many more is slower than converting all
                 if len(clipped):
                     parts = (x.reshape(-1, 1, 3).take(clipped, 0) for x in (stored, before, result))
                     result.reshape(-1, 1, 3)[clipped] = self._moved(*parts)
