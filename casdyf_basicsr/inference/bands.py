@@ -24,7 +24,8 @@ def shrunken(image: np.ndarray, side: int) -> Tensor:
     """Return the image as 1×3×h×w floats in [0, 1], with each longer side averaged down to `side`."""
     height, width = image.shape[:2]
     short = np.empty((min(height, side), width * 3), np.float32)
-    for cells, rows, shares in _row_shares(height, len(short), max(_BAND_PIXELS * len(short) // (height * width), 1)):
+    step = max(_BAND_PIXELS // 2 * len(short) // (height * width), 1)  # a product's cost grows with its square
+    for cells, rows, shares in _row_shares(height, len(short), step):
         floats = torch.from_numpy(image[rows].astype(np.float32, order="C")).flatten(1)
         torch.mm(shares, floats, out=torch.from_numpy(short[cells]))
     small = cv2.resize(short.reshape(-1, width, 3), (min(width, side), len(short)), interpolation=cv2.INTER_AREA)

@@ -128,9 +128,11 @@ def _hooks(module: nn.Module) -> list[Any]:
 
 def _in_float32(network: nn.Module) -> nn.Module:
     """Return `network`, or a float32 copy with the same hooks. Only autocast knows which layers 16 bits suffice for."""
-    if all(weight.dtype == torch.float32 for weight in network.parameters() if weight.is_floating_point()):
+    modules = fast.modules_of(network)
+    weights = (weight for module in modules for weight in module._parameters.values() if weight is not None)
+    if all(weight.dtype == torch.float32 for weight in weights if weight.is_floating_point()):
         return network
-    return deepcopy(network, {id(hook): hook for module in network.modules() for hook in _hooks(module)}).float()
+    return deepcopy(network, {id(hook): hook for module in modules for hook in _hooks(module)}).float()
 
 
 def _finite(output: Tensor) -> Tensor:

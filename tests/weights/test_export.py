@@ -21,7 +21,7 @@ from torch.nn import functional as F
 import casdyf_basicsr
 from casdyf_basicsr import Contract, dehaze, load_network
 from casdyf_basicsr.archs import adapt
-from casdyf_basicsr.archs.casdyf.cascade import DynamicSplit
+from casdyf_basicsr.archs.casdyf.cascade import DFSUnit
 from casdyf_basicsr.archs.rivals.dehamer import AdaptivePool
 from casdyf_basicsr.images import to_tensor
 from casdyf_basicsr.utils.errors import CasdyfError
@@ -129,7 +129,7 @@ def test_any_network_takes_the_strength_as_dehaze_applies_it():
 
 @pytest.mark.slow
 def test_casdyf_nets_filter_exports_for_any_batch_and_size(assert_runs):
-    network = nn.Sequential(split := DynamicSplit(3, 1)).eval()
+    network = nn.Sequential(split := DFSUnit(3, 1)).eval()
     network.forward = lambda hazy: torch.cat(split(hazy), 1)
     write_onnx(network, Path("a.onnx"))
     assert_runs("a.onnx", adapt(network), [(1, 3, 5, 3), (2, 3, 45, 131)])
