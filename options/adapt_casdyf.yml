@@ -29,6 +29,7 @@ train:
   total_iter: 5000
   optim_g:
     lr: !!float 5e-5
+  added_noise: 0.01
   ema_decay: 0.999  # the teacher
 
 val:

@@ -18,15 +18,18 @@ path:
   pretrain_network_g: photo
 
 train:
-  total_iter: 400
+  total_iter: 300
   warmup_iter: 20
   optim_g:
     lr: !!float 2e-4
+  pixel_opt:  # as in the last steps that made the weights, or the pairs would pull them back
+    boldness: 0.75
+    contrast_weight: 0.17
   ema_decay: 0.98  # the teacher
 
 val:
-  val_freq: 200
+  val_freq: 100
 
 logger:
   print_freq: 50
-  save_checkpoint_freq: 200
+  save_checkpoint_freq: 100

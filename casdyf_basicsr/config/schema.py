@@ -285,7 +285,7 @@ def _best_checkpoint_faults(run: Any, datasets: dict[str, Section]) -> Iterator[
     choosing = [data for key, data in datasets.items() if key[:3] == "val" and data["name"] not in run.test_sets]
     for data in choosing[:1] if run.val else ():
         has_clear = data["type"] not in ("PairedHazeDataset", "SingleImageDataset") or bool(data.get("dataroot_gt"))
-        for name, metric in list(metrics_for(run.val.metrics, has_clear).items())[:1]:
+        for name, metric in list(metrics_for(run.val.metrics, has_clear, set_name=data["name"]).items())[:1]:
             if metric.better is None:
                 yield f"val.metrics.{name} chooses net_g_best.pth, so it needs `better: higher` or `better: lower`"
 

@@ -20,17 +20,15 @@ _TINY = 1e-4
 class MeanTeacherSettings(TrainSettings):
     ema_decay: float = Field(0.99, gt=0, lt=1)
     """The teacher is this EMA."""
-    real_weight: NonNegativeFloat = 1.0
+    real_weight: NonNegativeFloat = 2.0
     """The weight of the loss on pseudo-labels."""
     added_haze: float = Field(0.5, ge=0, lt=1)
     """The most contrast, as a share, that the student's copy loses."""
-    added_gamma: float = Field(1.2, ge=1)
-    """The largest gamma that darkens it."""
-    added_noise: NonNegativeFloat = 0.01
+    added_noise: NonNegativeFloat = 0.0
     """The largest standard deviation of its noise."""
     min_label_contrast: NonNegativeFloat = 1.1
     """Drop a pseudo-label below this multiple of its photo's contrast."""
-    min_label_brightness: float = Field(0.85, ge=0, le=1)
+    min_label_brightness: float = Field(0.7, ge=0, le=1)
     """Brighten one to this share of its photo's brightness."""
     max_label_crushed: float = Field(0.02, ge=0, le=1)
     """Drop one that crushes more than this share of pixels."""
@@ -82,8 +80,8 @@ def guarded(results: Tensor, photos: Tensor, settings: MeanTeacherSettings) -> t
 
 
 def disturbed(photos: Tensor, settings: MeanTeacherSettings) -> Tensor:
-    """Return a hazier, darker and noisier copy of each photo."""
-    thickness, evenness, darkness, noise = torch.rand(4, len(photos), 1, 1, 1, device=photos.device)
+    """Return a hazier and noisier copy of each photo, of the same brightness."""
+    thickness, evenness, noise = torch.rand(3, len(photos), 1, 1, 1, device=photos.device)
     # As in the dark channel prior, a cell's darkest value tells its haze, and the haziest cell shows the airlight.
     dark = -F.adaptive_max_pool2d(-photos.amin(1, keepdim=True), _CELLS)
     most, place = dark.flatten(2).max(2, keepdim=True)
@@ -91,7 +89,9 @@ def disturbed(photos: Tensor, settings: MeanTeacherSettings) -> Tensor:
     haziness = F.interpolate(dark / (most[..., None] + _TINY), photos.shape[2:], mode="bilinear")
     # The new haze lies between an even veil and one that is thickest where the photo's own is.
     veil = settings.added_haze * thickness * (evenness + (1 - evenness) * haziness)
-    hazier = torch.lerp(photos, airlight, veil) ** (1 + (settings.added_gamma - 1) * darkness)
+    hazier = torch.lerp(photos, airlight, veil)
+    # As a camera's exposure would. A copy that is brighter than its photo teaches the student to darken.
+    hazier = hazier * (_brightness(photos) / _brightness(hazier))[:, None, None, None]
     return (hazier + settings.added_noise * noise * torch.randn_like(photos)).clamp(0, 1)
 
 

@@ -1,16 +1,35 @@
 """MeanTeacherModel: its shipped option files, exact resuming, and the guards against collapse."""
 
+import random
 import shutil
+import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
+import skimage.data
 import torch
 from basicsr.utils.registry import ARCH_REGISTRY
 from jobs import PAUSE, Job, run_to_the_end
-from support import RUN, TINY_RUN, assert_identical, hazed, load, save, scene, tiny_checkpoint, train, write_its
+from support import (
+    RUN,
+    TINY_RUN,
+    assert_identical,
+    hazed,
+    load,
+    read_csv,
+    save,
+    scene,
+    shell,
+    tiny_checkpoint,
+    train,
+    write_its,
+)
 from tiny_runs import OFTEN, QUIET, saved, start
 from torch import nn
 
 from casdyf_basicsr.config import SHIPPED
+from casdyf_basicsr.data import PairedHazeDataset
 from casdyf_basicsr.models.mean_teacher_model import MeanTeacherSettings, disturbed, guarded
 from casdyf_basicsr.utils.errors import CasdyfError
 
@@ -64,7 +83,7 @@ def stretch_after(monkeypatch, gain, *overrides):
         *("model_type=MeanTeacherModel", REAL, f"network_g={{type: Stretch, gain: {gain}}}", "val=~"),
         *("train:pixel_opt={type: L1Loss, loss_weight: 0}", "train:clip_grad_norm=~", "train:optim_g:lr=0.03"),
         *("train:ema_decay=0.5", "train:total_iter=80", "logger:save_checkpoint_freq=80", "logger:print_freq=80"),
-        *("train:added_gamma=1", *overrides),
+        *overrides,
     )
     (teacher := Stretch()).load_state_dict(load(RUN / "models/net_g_latest.pth")["params_ema"])
     return teacher.requires_grad_(False)
@@ -73,9 +92,10 @@ def stretch_after(monkeypatch, gain, *overrides):
 @pytest.mark.slow
 def test_a_teacher_grows_darker_each_round_unless_it_is_guarded(monkeypatch):
     photos = torch.stack([torch.from_numpy(hazed(scene(number + 10))) / 255 for number in range(5)])
-    free, held = (stretch_after(monkeypatch, 1.2, *guards) for guards in (UNGUARDED, []))
-    assert free(photos).mean() < 0.5 * photos.mean()
-    assert held(photos).mean() > 0.8 * photos.mean() and held.gain > 1.2
+    start_share = Stretch(1.1)(photos).mean() / photos.mean()
+    free, held = (stretch_after(monkeypatch, 1.1, *UNGUARDED, f"train:min_label_brightness={x}") for x in (0, 0.95))
+    assert free(photos).mean() / photos.mean() < start_share - 0.05
+    assert held(photos).mean() / photos.mean() > start_share - 0.02 and held.gain > 1.1
 
 
 @pytest.mark.slow
@@ -94,7 +114,9 @@ def test_only_labels_that_are_clearer_are_kept_and_dark_ones_are_brightened():
     photo = 0.5 * clear + 0.4
     noisy, flat, crushed = photo + 0.05 * torch.randn_like(photo), photo * 0 + 0.6, (2 * clear - 0.9).relu()
     results = torch.stack([clear.sqrt(), clear**1.5, photo, noisy, flat, crushed]).clamp(0, 1)
-    labels, kept = guarded(results, photo.expand_as(results), MeanTeacherSettings(total_iter=1))
+    labels, kept = guarded(
+        results, photo.expand_as(results), MeanTeacherSettings(total_iter=1, min_label_brightness=0.85)
+    )
     assert kept.tolist() == [1, 1, 0, 0, 0, 0]
     assert torch.equal(labels[0], results[0]) and results[1].mean() < 0.7 * photo.mean()
     assert abs(labels[1].mean() - 0.85 * photo.mean()) < 1e-3
@@ -104,9 +126,10 @@ def test_only_labels_that_are_clearer_are_kept_and_dark_ones_are_brightened():
 def test_the_students_copy_is_hazier_and_any_photo_stays_finite(size):
     torch.manual_seed(0)
     photos = torch.cat([torch.rand(6, 3, *size), torch.zeros(1, 3, *size), torch.ones(1, 3, *size)])
-    settings = MeanTeacherSettings(total_iter=1, added_gamma=1, added_noise=0)
+    settings = MeanTeacherSettings(total_iter=1, added_haze=0.9)
     copies = disturbed(photos, settings)
     assert (copies.std((2, 3))[:6] < photos.std((2, 3))[:6]).all() and torch.equal(copies[6:], photos[6:])
+    torch.testing.assert_close(copies.mean((1, 2, 3)), photos.mean((1, 2, 3)), atol=1e-3, rtol=0)
     assert guarded(copies, photos, settings)[0].isfinite().all()
 
 
@@ -123,3 +146,26 @@ def test_bad_options_are_named_before_any_folder_is_made(overrides, message):
     with pytest.raises(CasdyfError, match=message):
         train("model_type=MeanTeacherModel", "train:ema_decay=0.9", *overrides)
     assert not RUN.exists()
+
+
+def test_crop_share_gives_resized_views_that_stay_paired():
+    ramp = np.linspace(0, 255, 200).astype(np.uint8)[None, :, None].repeat(90, 0).repeat(3, 2)
+    for side in ("hazy", "clear"):
+        save(f"{side}/1.png", ramp)
+    dataset = PairedHazeDataset({"dataroot_lq": "hazy", "dataroot_gt": "clear", "gt_size": [8, 40], "crop_share": 0.5})
+    random.seed(0)
+    items = [dataset[0] for _ in range(30)]
+    assert all(x["lq"].shape == (3, 8, 40) and torch.equal(x["lq"], x["gt"]) for x in items)
+    shares = [x["lq"].max() - x["lq"].min() for x in items]
+    assert 0.47 < min(shares) < 0.6 and max(shares) > 0.9
+
+
+@pytest.mark.slow
+def test_the_split_keeps_a_scenes_crops_and_mirror_images_together():
+    for number, photo in enumerate([skimage.data.coffee(), skimage.data.rocket(), skimage.data.chelsea()]):
+        for name, view in {"whole": photo, "crop": photo[40:, 90:], "mirror": photo[:-30, :50:-1]}.items():
+            save(f"photos/{number}_{name}.jpg", hazed(view))
+    script = Path(__file__).parents[2] / "scripts/split_by_scene.py"
+    assert "9 photos of 3 scenes" in shell(sys.executable, script, "photos", "halves", "--one-each")
+    assert len({(row["photo"][0], row["scene"], row["half"]) for row in read_csv("halves/scenes.csv")}) == 3
+    assert [len(list(Path("halves", half).iterdir())) for half in "ab"] == [2, 1]
