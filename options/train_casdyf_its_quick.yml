@@ -1,6 +1,6 @@
 # The paper's network and loss on ITS's haze, trained in far fewer steps. docs/short-recipe.md has the measurements.
 #   casdyf train -opt options/train_casdyf_its_quick.yml --auto_resume [--minutes 20]
-# It was chosen on narrow networks, on a CPU. At this width and length it has not been run.
+# It was chosen on narrow networks. At this width it has been scored after 3,600 steps, and not at this length.
 _base_: train_casdyf_nyu.yml
 name: casdyf_its_quick
 

@@ -21,7 +21,7 @@ def export(
     strength_input: Annotated[
         bool, typer.Option("--strength-input", help="Give the ONNX model a second input, `strength`, from 0 to 2.")
     ] = False,
-    float16: Annotated[bool, typer.Option("--float16", help="Store ONNX's weights in 16 bits: half the size.")] = False,
+    float16: Annotated[bool, typer.Option("--float16", help="Store the weights in 16 bits: half the size.")] = False,
     overwrite: Overwrite = False,
     network: Network = None,
     imports: Imports = None,
@@ -38,8 +38,10 @@ def export(
         raise CasdyfError(f"{target} must end in .safetensors, .onnx, or .pkl for the authors' layout.")
     if (height or width) and not size:
         raise CasdyfError("--height and --width go together.")
-    if (size or batch or strength_input or float16) and kind != ".onnx":
-        raise CasdyfError(f"--height, --width, --batch, --strength-input and --float16 are for ONNX, not {target}.")
+    if (size or batch or strength_input) and kind != ".onnx":
+        raise CasdyfError(f"--height, --width, --batch and --strength-input are for ONNX, not {target}.")
+    if float16 and kind == ".pkl":
+        raise CasdyfError(f"--float16 is for ONNX and safetensors, not {target}.")
     import_modules(imports)
     opened = open_network(weights, network_section(network) if network else None)
     if target.exists() and target.samefile(opened.path):
@@ -61,5 +63,5 @@ def export(
             ) from error
         print(f"Wrote {target}, in the authors' layout.")
     else:
-        save_safetensors(target, opened.network, opened.section)
+        save_safetensors(target, opened.network, opened.section, float16)
         print(f"Wrote {target}.")

@@ -1,5 +1,6 @@
 """A network's weights in a file: ours, stock BasicSR's, or as other people's training scripts leave them."""
 
+import copy
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -19,7 +20,7 @@ from . import limits, probe
 from .building import Section, describe
 from .storage import FORMAT_VERSION, read_tensors, write_tensors
 
-NAMES = {name: Path(__file__).with_name(f"{name}.safetensors") for name in ("photo", "indoor")}
+NAMES = {name: Path(__file__).with_name(f"{name}.safetensors") for name in ("photo", "indoor", "indoor_full")}
 # A run with an EMA validates the EMA, so that comes first.
 _WEIGHT_KEYS = ("params_ema", "params-ema", "params", "model", "state_dict", "model_state_dict", "net")
 _PROBES = {"params": "probe", "params_ema": "probe_ema"}
@@ -120,9 +121,16 @@ def save_checkpoint(
     write_tensors(content | notes, path)
 
 
-def save_safetensors(path: Path, network: nn.Module, section: Mapping[str, Any] | None) -> None:
+def save_safetensors(path: Path, network: nn.Module, section: Mapping[str, Any] | None, float16: bool = False) -> None:
+    """Write one network. `float16` rounds its weight matrices, but no bias or statistic, which may be tiny."""
+    weights = _weights(network)
+    if float16:
+        weights |= {name: x.half() for name, x in weights.items() if x.ndim > 1 and x.is_floating_point()}
+        refuse_non_finite(weights, path)
+        network = copy.deepcopy(network)  # the file records what the rounded weights compute
+        bare(network).load_state_dict(weights)
     metadata = {name: json.dumps(value) for name, value in _record(network, section).items()}
-    write_atomically(path, safetensors.torch.save(_weights(network), metadata))
+    write_atomically(path, safetensors.torch.save(weights, metadata))
 
 
 def _record(network: nn.Module, section: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -48,7 +48,7 @@ def load_network(
 ) -> nn.Module:
     """Load the network stored at `path`, in eval mode.
 
-    `path` may also be the shipped `photo` or `indoor`; `dcp`, the dark channel prior; or `levels`, auto-levels.
+    `path` may also be the shipped `photo`, `indoor` or `indoor_full`, or the baseline `dcp` or `levels`.
     An `.onnx` file runs in onnxruntime, on the CPU.
     `network` says which network the file holds, if the file doesn't: a registered name, or a mapping like `network_g`.
     """

@@ -192,7 +192,7 @@ def test_a_bare_file_becomes_one_that_says_what_it_holds():
     [
         (["a.onnx", "--height", 8], "go together"),
         (["a.safetensors", "--batch", 2], "are for ONNX"),
-        (["a.safetensors", "--float16"], "are for ONNX"),
+        (["a.pkl", "--float16"], "is for ONNX and safetensors"),
         (["a.txt"], "must end in"),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 import skimage.data
 from support import casdyf, evaluate, load, read_csv, save, scene, train
 
-from casdyf_basicsr import load_network
+from casdyf_basicsr import dehaze, load_network
 from casdyf_basicsr.config import SHIPPED, read_options
 from casdyf_basicsr.weights import NAMES, read_checkpoint
 
@@ -20,18 +20,28 @@ def test_they_are_small_and_the_network_of_their_option_file():
 
 
 @pytest.mark.slow
-def test_test_compare_and_analyze_take_them_and_they_thin_the_haze_of_an_unseen_room():
+def test_the_full_ones_are_the_papers_network_and_float16_keeps_a_result():
+    assert sum(x.numel() for x in load_network("indoor_full").parameters()) == 6_228_179
+    casdyf("export", "indoor", "half.safetensors", "--float16")
+    assert Path("half.safetensors").stat().st_size < 0.6 * NAMES["indoor"].stat().st_size
+    whole, half = (dehaze(load_network(x), scene(0) / 255) for x in ("indoor", "half.safetensors"))
+    assert 0 < np.abs(whole - half).max() < 1 / 255
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["indoor", "indoor_full"])
+def test_test_compare_and_analyze_take_them_and_they_thin_the_haze_of_an_unseen_room(name):
     garage, _, disparity = (x[::3, ::3] for x in skimage.data.stereo_motorcycle())
     depth = 1 / (np.where(np.isfinite(disparity), disparity, np.median(disparity)) + 31)  # its cameras' offset
     t = np.exp(-depth / depth.max())[..., None]
     save("datasets/SOTS/indoor/gt/1400.png", garage)
     save("datasets/SOTS/indoor/hazy/1400_1.png", (garage * t + 255 * (1 - t)).round().astype(np.uint8))
     folders = "--hazy", "datasets/SOTS/indoor/hazy", "--clear", "datasets/SOTS/indoor/gt"
-    casdyf("compare", *folders, "--no-costs", "-o", "out", "indoor")
+    casdyf("compare", *folders, "--no-costs", "-o", "out", name)
     hazy, indoor = (float(row["psnr"]) for row in read_csv("out/summary.csv"))
     assert indoor > hazy + 4  # far less than on NYU's rooms, as the docs say
 
-    evaluate("path:pretrain_network_g=indoor")
+    evaluate(f"path:pretrain_network_g={name}")
     assert float(read_csv("results/casdyf_its/SOTS-indoor.csv")[0]["psnr"]) == pytest.approx(indoor)
     assert "cascade" in casdyf("analyze", "indoor", "-o", "analysis").output
 
