@@ -54,7 +54,7 @@ class Row:
     floor_name: str
     floor: Call
     slow: bool = False
-    """It is timed once, with no call before to warm it up."""
+    """It is timed once."""
     gib: bool = False
     """The calls return a peak of memory in bytes, which is reported in place of their time."""
 
@@ -291,10 +291,9 @@ def measure(row: Row, repeats: int) -> list[float]:
             figures.append(result / 2**30 if row.gib else time.perf_counter() - start)
         return figures
 
-    first = take_turns()
+    turns = [take_turns()]  # the median passes over this one, which may be slow to warm up
     if row.slow or row.gib:
-        return first
-    turns = [take_turns()]
+        return turns[0]
     while len(turns) < repeats or sum(map(sum, turns)) < _LEAST_SECONDS:
         turns.append(take_turns())
     return [median(figures) for figures in zip(*turns, strict=True)]

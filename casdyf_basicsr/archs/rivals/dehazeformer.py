@@ -56,8 +56,9 @@ class RescaleNorm(nn.Module):
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         mean = x.mean((1, 2, 3), keepdim=True, dtype=self.weight.dtype)  # float32, under autocast too
-        deviation = ((x - mean).square().mean((1, 2, 3), keepdim=True) + 1e-5).sqrt()
-        return (x - mean) / deviation * self.weight + self.bias, self.scale(deviation), self.shift(mean)
+        centred = x - mean
+        deviation = (centred.square().mean((1, 2, 3), keepdim=True) + 1e-5).sqrt()
+        return centred * (self.weight / deviation) + self.bias, self.scale(deviation), self.shift(mean)
 
 
 class WindowAttention(nn.Module):

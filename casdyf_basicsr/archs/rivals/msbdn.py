@@ -28,7 +28,7 @@ class Block(nn.Module):
         self.conv1, self.prelu, self.conv2 = reflecting(channels, channels), nn.PReLU(), reflecting(channels, channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + 0.1 * self.conv2(self.prelu(self.conv1(x)))
+        return x.add(self.conv2(self.prelu(self.conv1(x))), alpha=0.1)
 
 
 def _group(channels: int, blocks: int = 3) -> nn.Module:
