@@ -42,7 +42,6 @@ from casdyf_basicsr.workflows.costs import hardware, in_own_process, peak_proces
 
 Call = Callable[[], object]
 _LEAST_SECONDS = 1  # a quick job is repeated for this long
-_TORCH_AND = "Import torch, and "
 _outputs = (f"out{number}" for number in itertools.count())
 
 
@@ -104,15 +103,15 @@ def command_rows(inputs: Inputs) -> Iterator[Row]:
     def dehazing(source: str, **variables: str) -> None:
         casdyf("dehaze", source, "-o", next(_outputs), "--device", "cpu", **variables)
 
-    copy = _TORCH_AND + "copy with OpenCV"
+    copy = "Import torch, copy"
     for name, image in inputs.both():
         ours = partial(dehazing, file := f"{name}.jpg")
         yield Row(f"command:dehaze-{name}", f"A JPEG of {size_of(image)}", ours, copy, floor("copy", file))
-    first = "The same, with no compiled code cached"
+    first = "The same, with no cache"
     yield Row("command:dehaze-first", first, lambda: ours(NUMBA_CACHE_DIR=mkdtemp(dir=".")), copy, floor("copy", file))
     job, photos = f"{inputs.count} JPEGs of {size_of(inputs.small)}", sorted(Path("photos").iterdir())
     yield Row("command:dehaze-folder", job, partial(dehazing, "photos"), copy, floor("copy", *photos))
-    job, encode = f"{inputs.frames} frames of 1080p", _TORCH_AND + "re-encode with PyAV"
+    job, encode = f"{inputs.frames} frames of 1080p", "Import torch, re-encode"
     yield Row("command:dehaze-video", job, partial(dehazing, "pan.mp4"), encode, floor("encode", "pan.mp4"), slow=True)
 
     def compare() -> None:
@@ -140,11 +139,11 @@ def command_rows(inputs: Inputs) -> Iterator[Row]:
             finally:
                 other.kill()
 
-    job, score = f"`photo` on {inputs.count} pairs of {size_of(inputs.sots)}", "A loop of `dehaze()`, PSNR and SSIM"
+    job, score = f"`photo` on {inputs.count} pairs of {size_of(inputs.sots)}", "A bare loop"
     yield Row("command:compare", job, compare, score, floor("score"), slow=True)
     yield Row("command:test", job, test, score, floor("score"), slow=True)
-    job = f"{inputs.steps} steps of a narrow CasDyF-Net"
-    yield Row("command:train", job, train, "A loop of `accelerate` and Adam", floor("train", inputs.steps), slow=True)
+    job = f"{inputs.steps} steps at width 8"
+    yield Row("command:train", job, train, "A bare loop", floor("train", inputs.steps), slow=True)
     yield Row("command:train-busy", "The same, beside a busy process", on_a_busy_machine, "Alone", train, slow=True)
 
 
@@ -168,16 +167,16 @@ def python_rows(inputs: Inputs) -> Iterator[Row]:
             return photo.estimate(shrunken), image.copy()
 
     for name, image in inputs.both():
-        job = f"`dehaze()` with `photo`, {size_of(image)}"
+        job = size_of(image)
         ours, floor = partial(dehaze, photo, image), partial(estimate_and_copy, image)
-        yield Row(f"python:photo-{name}", job, ours, "Its estimate, and a copy of the array", floor)
+        yield Row(f"python:photo-{name}", job, ours, "Estimate, copy", floor)
     frame, dehaze_frame = inputs.large[:1080, :1920].copy(), FrameDehazer(photo)
     job = f"`FrameDehazer`, {size_of(frame)}"
     yield Row("python:frame", job, partial(dehaze_frame, frame), "`dehaze()`", partial(dehaze, photo, frame))
     for name, network, image in (("indoor", load_network("indoor"), inputs.small), ("casdyf", paper, inputs.sots)):
-        job = f"`dehaze()` with {'CasDyF-Net' if network is paper else '`indoor`'}, {size_of(image)}"
+        job = size_of(image)
         product = matrix_product(network, image[..., 0].size)
-        yield Row(f"python:{name}", job, partial(dehaze, network, image), "Its MACs as a matrix product", product)
+        yield Row(f"python:{name}", job, partial(dehaze, network, image), "Matrix product", product)
 
     def start() -> None:
         with torch.no_grad(), suppress(_WorkStartedError), _UntilWorkStarts():
@@ -185,13 +184,13 @@ def python_rows(inputs: Inputs) -> Iterator[Row]:
 
     accelerated, hazy = accelerate(paper), torch.rand(1, 3, 8, 8)
     accelerated(hazy)  # a first call must run to its end
-    job = "An accelerated call, up to its first operation"
+    job = "Until the first operation"
     yield Row("python:accelerate", job, start, "List the parameters", lambda: list(paper.parameters()))
     for name, image in (("small", inputs.sots), ("large", inputs.large[:1200, :1600])):
         pair: Any = [np.float32(x / 255) for x in (image, np.roll(image, 1, 0))]
         ssim, blurs = partial(calculate_dehaze_ssim, *pair), partial(bench_floors.ssim, *pair)
         np.testing.assert_allclose(ssim(), blurs(), atol=1e-4)
-        yield Row(f"python:ssim-{name}", f"SSIM, {size_of(image)}", ssim, "Five of OpenCV's blurs", blurs)
+        yield Row(f"python:ssim-{name}", size_of(image), ssim, "Five blurs", blurs)
 
 
 def app_rows(inputs: Inputs) -> Iterator[Row]:
@@ -222,9 +221,9 @@ def app_rows(inputs: Inputs) -> Iterator[Row]:
             cv2.imencode(".jpg", dehaze(photo, image))
 
         for (request, side), (name, image) in itertools.product((("preview", 1280), ("download", None)), inputs.both()):
-            job, file = f"Upload and {request}, {size_of(image)}", Path(f"{name}.jpg")
+            job, file = size_of(image), Path(f"{name}.jpg")
             ours, floor = partial(visit, file, f"/{request}"), partial(directly, file, side)
-            yield Row(f"app:{request}-{name}", job, ours, "`dehaze()` between OpenCV's codecs", floor)
+            yield Row(f"app:{request}-{name}", job, ours, "Decode, `dehaze()`, encode", floor)
 
 
 def _session(path: str) -> Callable[[np.ndarray], object]:
@@ -257,7 +256,7 @@ def _blob(image: np.ndarray) -> np.ndarray:
 def onnx_photo_rows(inputs: Inputs) -> Iterator[Row]:
     run = _session(_exported(photo := load_network("photo"), "photo.onnx"))
     for name, image in inputs.both():
-        job, ours = f"`photo` in onnxruntime, {size_of(image)}", partial(run, _blob(image))
+        job, ours = size_of(image), partial(run, _blob(image))
         yield Row(f"onnx:photo-{name}", job, ours, "`dehaze()`", partial(dehaze, photo, image))
 
 
@@ -265,7 +264,7 @@ def onnx_casdyf_rows(inputs: Inputs) -> Iterator[Row]:
     network = CasDyFNet(width=inputs.width, num_rmb=2 if inputs.width == 32 else 0).eval()
     model, hazy = _exported(network, "casdyf.onnx"), _blob(inputs.sots)
     peaks = [partial(in_own_process, _peak, inputs.width, hazy, each) for each in (model, None)]
-    job = f"CasDyF-Net in onnxruntime, {size_of(inputs.sots)}"
+    job = size_of(inputs.sots)
     yield Row("onnx:casdyf-memory", job, peaks[0], "`dehaze()`", peaks[1], gib=True)
     floor = partial(dehaze, network, inputs.sots)
     yield Row("onnx:casdyf-time", job, partial(_session(model), hazy), "`dehaze()`", floor, slow=True)
@@ -313,7 +312,7 @@ def main() -> None:
     parser.add_argument("--tiny", action="store_true")
     args = parser.parse_args()
     compileall.compile_dir(Path(casdyf_basicsr.__file__).parent, quiet=1)  # as pip does
-    print(f"{hardware(torch.device('cpu'))}\n\n| Case | Job | Ours | Floor | Its figure | Ratio |")
+    print(f"{hardware(torch.device('cpu'))}\n\n| Case | Input | Ours | Floor | Its figure | Ratio |")
     print("|---|---|--:|---|--:|--:|", flush=True)
     timed = []
     with TemporaryDirectory() as folder, chdir(folder):

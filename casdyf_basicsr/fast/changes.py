@@ -121,9 +121,9 @@ class _Reference:
     def __init__(self, modules: list[nn.Module]) -> None:
         self._modules, self._kinds, states = modules, list(map(type, modules)), list(map(vars, modules))
         self._names = list(chain.from_iterable(states))
-        self._getters = [itemgetter(*HOOKS, *(state.keys() - _BOOKKEEPING)) for state in states]
-        self._values = list(map(call, self._getters, states))
-        self._members = _members(states)
+        self._getters = _shared([itemgetter(*HOOKS, *sorted(state.keys() - _BOOKKEEPING)) for state in states])
+        self._values = _shared(list(map(call, self._getters, states)))
+        self._members = tuple(_shared(values) for values in _members(states))
 
     def matches(self, modules: list[nn.Module]) -> bool:
         if list(map(_unsynchronised, map(type, modules))) != self._kinds:
@@ -140,7 +140,13 @@ class _Reference:
         return next((module for module, built in pairs if not _Reference([built]).matches([module])), modules[0])
 
 
-def _members(states: list[dict[str, Any]]) -> tuple[list[list[str]], list[object]]:
+def _shared(values: list[Any]) -> list[Any]:
+    """Keep one of each set of equal values, since the comparison's time goes on reading memory."""
+    first: dict[str, Any] = {}
+    return [first.setdefault(repr(value), value) for value in values]
+
+
+def _members(states: list[dict[str, Any]]) -> tuple[list[Any], ...]:
     """Return the names of each module's tensors and children, and the shapes. A tensor unfit for twins equals none."""
     names = [[*state["_parameters"], *state["_buffers"], *state["_modules"]] for state in states]
     tensors = [x for key in ("_parameters", "_buffers") for state in states if state[key] for x in state[key].values()]

@@ -98,3 +98,15 @@ def test_the_matrix_product_does_the_networks_arithmetic():
 @pytest.mark.slow
 def test_the_yardstick_does_the_networks_arithmetic():
     assert costs.count_macs(Yardstick(CasDyFNet().eval())).total() / 1e9 == pytest.approx(37.10, abs=0.005)
+
+
+@pytest.mark.slow
+def test_the_interfaces_benchmark_times_the_named_cases_and_refuses_others():
+    cases = "python:accelerate", "python:ssim-small", "python:nothing"
+    output = shell(sys.executable, SCRIPTS / "bench_interfaces.py", "--tiny", *cases, succeeds=False)
+    rows = [line.split(" | ") for line in output.splitlines() if line.startswith("| `")]
+    assert [row[0].strip("| `") for row in rows] == list(cases[:2])
+    for _, _, ours, _, floor, ratio in rows:
+        ours, floor = (float(x.split()[0]) * (1 if x.endswith("ms") else 1000) for x in (ours, floor))
+        assert float(ratio.strip("× |")) == pytest.approx(ours / floor, rel=0.02, abs=0.01)
+    assert "No case starts with python:nothing" in output

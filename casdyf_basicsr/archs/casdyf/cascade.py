@@ -66,9 +66,6 @@ class DFSUnit(SegmentationUnit):
         return dynamic_filter(x, self.kernels(x))
 
 
-DynamicSplit = DFSUnit
-
-
 class Cascade(nn.Module):
     """Equation 6: seven units give seven branches to refine, and what remains is the eighth."""
 

@@ -58,7 +58,7 @@ class RescaleNorm(nn.Module):
         mean = x.mean((1, 2, 3), keepdim=True, dtype=self.weight.dtype)  # float32, under autocast too
         centred = x - mean
         deviation = (centred.square().mean((1, 2, 3), keepdim=True) + 1e-5).sqrt()
-        return centred * (self.weight / deviation) + self.bias, self.scale(deviation), self.shift(mean)
+        return centred / deviation * self.weight + self.bias, self.scale(deviation), self.shift(mean)
 
 
 class WindowAttention(nn.Module):
