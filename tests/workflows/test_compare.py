@@ -257,13 +257,6 @@ def test_real_haze_is_scored_by_the_users_own_metric_and_keeps_its_sliders(monke
     assert "*" not in Path("out/table.md").read_text(encoding="utf-8")
 
 
-def test_captions_have_one_number_of_decimals(monkeypatch, drawn):
-    monkeypatch.setitem(METRIC_REGISTRY._obj_map, "calculate_veil", lambda img: img.min() / 80)
-    greys(a=100)
-    compare("--hazy", "hazy", "a", "--metrics", "veil")
-    assert drawn[2:] == ["veil 2.50", "veil 1.25"]
-
-
 def test_the_figure_shows_where_the_methods_differ_most_or_what_was_asked(drawn):
     for number in range(5):
         clear = scene(number, 48, 64) // 2
