@@ -42,6 +42,7 @@ from casdyf_basicsr.workflows.costs import hardware, in_own_process, peak_proces
 
 Call = Callable[[], object]
 _LEAST_SECONDS = 1  # a quick job is repeated for this long
+_ONNX_LAYOUTS = 2  # onnxruntime lays out its memory in each of its first two calls for a size
 _outputs = (f"out{number}" for number in itertools.count())
 
 
@@ -54,6 +55,7 @@ class Row:
     floor: Call
     slow: bool = False
     """It is timed once."""
+    warm_ups: int = 0
     gib: bool = False
     """The calls return a peak of memory in bytes, which is reported in place of their time."""
 
@@ -237,7 +239,7 @@ def _session(path: str) -> Callable[[np.ndarray], object]:
 
 def _peak(width: int, hazy: np.ndarray, model: str | None) -> int:
     run = _session(model) if model else lambda x: dehaze(CasDyFNet(width=width).eval(), torch.from_numpy(x))
-    for _ in range(2):  # onnxruntime lays out its memory anew for the second call
+    for _ in range(_ONNX_LAYOUTS):
         run(hazy)
     return peak_process_bytes()
 
@@ -257,7 +259,7 @@ def onnx_photo_rows(inputs: Inputs) -> Iterator[Row]:
     run = _session(_exported(photo := load_network("photo"), "photo.onnx"))
     for name, image in inputs.both():
         job, ours = size_of(image), partial(run, _blob(image))
-        yield Row(f"onnx:photo-{name}", job, ours, "`dehaze()`", partial(dehaze, photo, image))
+        yield Row(f"onnx:photo-{name}", job, ours, "`dehaze()`", partial(dehaze, photo, image), warm_ups=_ONNX_LAYOUTS)
 
 
 def onnx_casdyf_rows(inputs: Inputs) -> Iterator[Row]:
@@ -267,7 +269,9 @@ def onnx_casdyf_rows(inputs: Inputs) -> Iterator[Row]:
     job = size_of(inputs.sots)
     yield Row("onnx:casdyf-memory", job, peaks[0], "`dehaze()`", peaks[1], gib=True)
     floor = partial(dehaze, network, inputs.sots)
-    yield Row("onnx:casdyf-time", job, partial(_session(model), hazy), "`dehaze()`", floor, slow=True)
+    yield Row(
+        "onnx:casdyf-time", job, partial(_session(model), hazy), "`dehaze()`", floor, slow=True, warm_ups=_ONNX_LAYOUTS
+    )
 
 
 GROUPS = {
@@ -290,6 +294,8 @@ def measure(row: Row, repeats: int) -> list[float]:
             figures.append(result / 2**30 if row.gib else time.perf_counter() - start)
         return figures
 
+    for _ in range(row.warm_ups):
+        row.ours()
     turns = [take_turns()]  # the median passes over this one, which may be slow to warm up
     if row.slow or row.gib:
         return turns[0]
