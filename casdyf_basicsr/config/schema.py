@@ -34,7 +34,7 @@ Names = Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str)
 
 class CustomImports(Checked):
     imports: Names
-    """Modules that register your classes. The working directory is searched too."""
+    """Modules that register your classes, also in the working directory."""
     allow_failed_imports: Literal[False] = Field(False, exclude=True)
 
 

@@ -35,13 +35,13 @@ Template = Annotated[str, AfterValidator(_template)]
 
 class PairedSettings(HazeSettings):
     dataroot_lq: Folder
-    """The hazy images. Sub-folders are searched too."""
+    """The hazy images, with sub-folders."""
     dataroot_gt: Folder | None = None
     """The clear images. Only `train` needs them."""
     dataroot_t: Folder | None = None
     """Transmission maps, for the [targets](outputs.md#targets) `t` and `A`."""
     meta_info_file: str | None = None
-    """Use only the images that this file lists, one a line. As in BasicSR, it names the clear ones."""
+    """Use only the clear images that this file lists, one a line."""
     filename_tmpl: Template | None = None
     """A [template](datasets.md#how-images-are-paired) of the hazy images' names."""
     filename_tmpl_gt: Template | None = None

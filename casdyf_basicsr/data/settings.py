@@ -23,7 +23,7 @@ class LoaderSettings(Checked):
     name: FolderName = "data"
     """For logs, curves and folders."""
     type: str
-    """`PairedHazeDataset`, `SyntheticHazeDataset`, or any registered set whose items hold `lq` and `gt`."""
+    """Any registered set whose items hold `lq` and `gt`."""
     batch_size_per_gpu: PositiveInt = 8
     """On each rank."""
     num_worker_per_gpu: int = Field(4, ge=0)

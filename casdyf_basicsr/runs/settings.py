@@ -66,7 +66,7 @@ class ScheduleSettings(Checked):
     restarts: list[NonNegativeInt] | None = None
     """`MultiStep` starts again after these steps."""
     decay_share: float | None = Field(default=None, gt=0, le=1)
-    """The final share of the run in which `ConstantThenLinearLR` falls. Without it, half."""
+    """`ConstantThenLinearLR` falls in this final share. Without it, half."""
 
     @model_validator(mode="after")
     def _fits_its_type(self) -> Self:
@@ -84,17 +84,17 @@ class TrainSettings(LossSettings):
     total_iter: PositiveInt
     """Steps in the run."""
     warmup_iter: int = Field(-1, ge=-1)
-    """Steps over which the learning rate rises, before the schedule starts."""
+    """Steps of linear warm-up before the schedule."""
     optim_g: OptimizerSettings = OptimizerSettings()
     optim_d: OptimizerSettings | None = None
     """As `optim_g`, for `network_d`."""
     net_d_iters: PositiveInt = 1
     """With `network_d`, the generator learns every so many steps."""
     net_d_init_iters: NonNegativeInt = 0
-    """The first steps, in which the discriminator learns alone."""
+    """The first steps, which train the discriminator alone."""
     scheduler: ScheduleSettings = ScheduleSettings()
     zero_init: list[str] | None = None
-    """Name patterns of parameters that start at zero, unless there are pretrained weights."""
+    """Name patterns of parameters that start at zero, unless pretrained."""
     clip_grad_norm: PositiveFloat | None = None
     """The largest norm of `network_g`'s gradient."""
     ema_decay: Fraction = 0
