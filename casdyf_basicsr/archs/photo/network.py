@@ -19,12 +19,14 @@ _FAINT_CHROMA = 0.008  # JPEG's blotches are fainter
 
 
 class Settings(Checked):
-    """The defaults are those of the `photo` weights."""
+    """The defaults are those of checkpoints that lack a key. The `photo` weights store their own."""
 
     width: int = Field(24, ge=8, le=64, multiple_of=8)
     """Channels at the finest level, a multiple of 8. Its coarser levels have 2, 3 and 4 times as many."""
     chroma_noise: float = Field(0, ge=0, le=32)
     """Behind thick haze, differences in chroma below about this many levels of 255 are smoothed. 0 turns that off."""
+    exact_borders: bool = False
+    """Find a frame's edge to a fraction of a row of the shrunken image, so that the frame changes the result less."""
 
 
 def _recognise(weights: Weights) -> dict[str, Any] | None:
@@ -111,7 +113,7 @@ class PhotoNet(Network):
         """The haze in N×3×H×W images, as the N×15×64×64 maps of `removal.Haze`."""
         with torch.autocast(hazy.device.type, enabled=False):  # dense haze leaves a contrast of a few grey levels
             hazy = hazy.to(self.fine.weight.dtype)
-            rows, columns, down, across = resampling.inside_borders(hazy)
+            rows, columns, down, across = resampling.inside_borders(hazy, self.settings.exact_borders)
             rows, columns = resampling.cropping(down, _SIDE) @ rows, resampling.cropping(across, _SIDE) @ columns
             picture = rows @ hazy @ columns.mT
             maps = torch.cat(_read(picture, *self._heads(picture), self.settings.chroma_noise / 255), 1)

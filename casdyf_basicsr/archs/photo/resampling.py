@@ -27,12 +27,12 @@ class Span(NamedTuple):
     """The widths of the bars of one colour before and after it, which may be 0."""
 
 
-def inside_borders(image: Tensor) -> tuple[Tensor, Tensor, Span, Span]:
+def inside_borders(image: Tensor, exact: bool = False) -> tuple[Tensor, Tensor, Span, Span]:
     """The matrices that resize N×3×H×W images to `LINES`, and the rows and columns within a letterbox or frame."""
     rows, columns = (averaging(LINES, length, image) for length in image.shape[2:])
     grey = rows @ removal.grey(image.detach()) @ columns.T
     content = ((grey > _BLACK) & (grey < _WHITE)).to(image.dtype)
-    return rows, columns, _span(grey, content.mean(3)), _span(grey.mT, content.mean(2))
+    return rows, columns, _span(grey, content.mean(3), exact), _span(grey.mT, content.mean(2), exact)
 
 
 def cropping(span: Span, cells: int) -> Tensor:
@@ -68,21 +68,26 @@ def blurring(cells: int, size: int, blur: float, like: Tensor) -> Tensor:
     return _gaussian(_centres(cells, size, like), cells, blur)
 
 
-def _span(grey: Tensor, content: Tensor) -> Span:
+def _span(grey: Tensor, content: Tensor, exact: bool) -> Span:
     """The rows of `grey` that lie within its borders. `content` is each row's share that is neither black nor white."""
     place = _count(LINES, content) + 1
     ends = (place, grey[:, :, :1]), (LINES + 1 - place, grey[:, :, LINES - 1 :])
-    bars = [_bar(grey, edge, x) for x, edge in ends]
-    borders = [torch.maximum(_first(content > _LEAST_CONTENT, x), bar) for (x, _), bar in zip(ends, bars, strict=True)]
+    bars = [_bar(grey, edge, x, exact) for x, edge in ends]
+    borders = [_first(content > _LEAST_CONTENT, x) for x, _ in ends]
+    borders = [torch.where(line >= bar + int(exact), line, bar) for line, bar in zip(borders, bars, strict=True)]
     before, after, *bars = (x.clamp(max=_WIDEST_BORDER)[..., None, None] / LINES for x in (*borders, *bars))
     return Span(before, 1 - (before + after), (bars[0], bars[1]))
 
 
-def _bar(grey: Tensor, edge: Tensor, place: Tensor) -> Tensor:
+def _bar(grey: Tensor, edge: Tensor, place: Tensor, exact: bool) -> Tensor:
     """The width of a bar of one colour that starts with the row `edge`, or 0 if there is none."""
     difference = (grey - edge.mean(3, keepdim=True)).abs().mean(3)
     flat, step = _first(difference > _FLAT, place), _first(difference > _STEP, place)
-    return step * ((flat > 1) & (step < flat + _STEP_LINES) & (step < _WIDEST_BORDER)).to(step.dtype)
+    is_bar = (flat > 1) & (step < flat + _STEP_LINES) & (step < _WIDEST_BORDER)
+    if exact:  # the row's contrast tells how much of it is picture. Crop one row of that, as where there is no bar.
+        partial, whole = ((difference * (place == step[..., None] + n)).sum(2) for n in (0, 1))
+        step = step + 1 - step / (LINES / 2) - (partial / whole.clamp(min=_STEP)).clamp(max=1)
+    return step * is_bar.to(step.dtype)
 
 
 def _first(lines: Tensor, place: Tensor) -> Tensor:
