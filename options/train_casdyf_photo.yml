@@ -1,6 +1,6 @@
-# PhotoNet on synthetic haze over any folder of clear photos. This made the shipped `photo` weights, in two runs.
+# PhotoNet on synthetic haze over any folder of clear photos. It is the first of the runs that made the `photo` weights.
 #   casdyf train -opt options/train_casdyf_photo.yml --auto_resume
-# docs/photo-weights.md gives the short second run, describes the haze, and says how to fine-tune on pairs of your own.
+# docs/photo-weights.md gives the other runs, describes the haze, and says how to fine-tune on pairs of your own.
 name: casdyf_photo
 model_type: DehazeModel
 scale: 1
