@@ -24,7 +24,7 @@ class FrameDehazer(Dehazer):
     ) -> None:
         super().__init__(network, strength, exact, copies)
         self._turns = quarter_turns
-        self._steady = Steadier(declared(network).lights)
+        self._steady = Steadier(declared(network).lights, getattr(self.network, "brief_maps", ()))
 
     def __call__(self, frame: np.ndarray, seconds: float = 1 / 30) -> np.ndarray:
         """Dehaze an H×W×3 RGB array that came `seconds` after the last. The result has its shape and type."""
@@ -39,6 +39,5 @@ class FrameDehazer(Dehazer):
             result = np.ascontiguousarray(np.rot90(self.array(np.rot90(frame, self._turns)), -self._turns))
             return lambda: result
         small = self._shrunken(frame).rot90(self._turns, (2, 3))
-        haze, steadied = self._estimate(small), slice(getattr(self.network, "steadied_maps", None))
-        haze[:, steadied] = self._steady(small, haze[:, steadied], seconds)
-        return lambda: self._in_bands(frame, haze.rot90(-self._turns, (2, 3)))
+        haze = self._steady(small, self._estimate(small), seconds).rot90(-self._turns, (2, 3))
+        return lambda: self._in_bands(frame, haze)

@@ -11,9 +11,9 @@ from torch.nn import functional as F
 
 from . import motion
 
-_MEMORY_SECONDS, _LIGHTS_MEMORY_SECONDS = 0.6, 1.0
+_MEMORY_SECONDS, _LIGHTS_MEMORY_SECONDS, _BRIEF_SECONDS = 1.0, 2.0, 0.06
 _PASSING_SECONDS = 1.0  # whatever hides the background for longer becomes a part of it
-_LARGE_CHANGE = 0.12  # in a region's mean colour: past this, its old estimate counts for nothing
+_LARGE_CHANGE = 0.18  # in a region's mean colour: past this, its old estimate counts for nothing
 _REGIONS = 32
 
 
@@ -26,9 +26,11 @@ class Steadier:
     `lights` are the first channels of the estimate's RGB colours, as in `Contract`. These follow the camera's exposure
     and white balance at once, since the removal would amplify any lag. They are averaged at one rate everywhere,
     or the exposure would differ from region to region. A cut starts everything anew.
+    The `brief` channels describe the frame itself. They are averaged over about two frames, or colours would smear.
     """
 
-    def __init__(self, lights: Sequence[int] = ()) -> None:
+    def __init__(self, lights: Sequence[int] = (), brief: Sequence[int] = ()) -> None:
+        self._brief = [3 + channel for channel in brief]
         self._lights = [3 + first + channel for first in lights for channel in range(3)]
         self._state: list[
             Tensor
@@ -56,13 +58,17 @@ class Steadier:
         changed, hidden = _misfit(picture, recent), _misfit(picture, background)
         overall = (self._rate(seconds / _LIGHTS_MEMORY_SECONDS) + changed.median()).clamp(max=1)
         lights = recent[:, self._lights].lerp(new[:, self._lights], overall)
+        changed = _spread(changed, 3, new)
+        brief = recent[:, self._brief].lerp(
+            new[:, self._brief], (self._rate(seconds / _BRIEF_SECONDS) + changed).clamp(max=1)
+        )
 
         rate = self._rate(seconds / _MEMORY_SECONDS)
         # The estimate is disturbed some way around what passes, so the background learns little there.
         hidden, nearby = _spread(hidden, 3, new), _spread(hidden, 11, new)
         background = background.lerp(new, rate * (1 - hidden) * (1 - 0.8 * nearby))
-        recent = background.lerp(recent.lerp(new, (rate + _spread(changed, 3, new)).clamp(max=1)), hidden)
-        recent[:, self._lights] = lights
+        recent = background.lerp(recent.lerp(new, (rate + changed).clamp(max=1)), hidden)
+        recent[:, self._lights], recent[:, self._brief] = lights, brief
         hidden_for = torch.where(hidden > 0.5, (hidden_for + seconds).clamp(max=2 * _PASSING_SECONDS), 0)
         return [recent, torch.where(hidden_for > _PASSING_SECONDS, recent, background), hidden_for]
 

@@ -116,4 +116,4 @@ def test_steadying_keeps_up_with_haze_that_thickens():
     steady, picture = Steadier(), torch.rand(1, 3, 32, 32)
     for frame in range(100):
         haze = steady(picture, torch.full((1, 6, 48, 48), frame / 25), 1 / 25)
-    assert 99 / 25 - haze.mean().item() == pytest.approx(0.6, abs=0.05)  # seconds behind
+    assert 99 / 25 - haze.mean().item() == pytest.approx(1, abs=0.05)  # seconds behind

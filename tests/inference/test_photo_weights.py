@@ -172,7 +172,7 @@ def test_chroma_noise_is_smoothed_but_luma_and_small_colours_are_not():
     assert np.abs(smooth - rough)[20:23, 100:103].max() < 2 / 255
 
 
-def test_video_smooths_chroma_without_mixing_frames():
+def test_a_faint_colour_shows_in_video_within_a_few_frames():
     network = with_chroma_noise(8)
     frames, hazy = (
         FrameDehazer(network),
@@ -180,7 +180,7 @@ def test_video_smooths_chroma_without_mixing_frames():
     )
     tinted = hazy.copy()
     tinted[10:50, 100:160, 0] += 3
-    before, after = [frames(frame)[25:35, 120:140].mean((0, 1)) for frame in [hazy] * 10 + [tinted]][-2:]
+    before, after = [frames(frame)[25:35, 120:140].mean((0, 1)) for frame in [hazy] * 15 + [tinted] * 4][14::4]
     assert (after - before) @ [1, 0, -1] > 2.5
 
 

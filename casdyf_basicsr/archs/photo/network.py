@@ -86,7 +86,7 @@ class PhotoNet(Network):
         parts={"Encoder": r"stem|encoder\.", "Decoder": r"decoder\."},
     )
     side = resampling.LINES
-    steadied_maps = 11  # the others are of the frame itself, and video never mixes frames
+    brief_maps = range(11, 15)  # `local_mean` and `noise` are of the frame itself, so video barely averages them
     remove = staticmethod(removal.remove)
 
     def __init__(self, **settings: Any) -> None:
