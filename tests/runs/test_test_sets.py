@@ -107,5 +107,5 @@ def test_every_shipped_recipe_knows_its_test_set():
     on_benchmarks = [recipe for recipe in recipes if recipe["datasets"]["val"]["name"] in tested]
     on_nyu = [recipe for recipe in recipes if "NYU" in recipe["datasets"]["train"]["dataroot_gt"]]
     assert all(recipe["datasets"]["train"]["sots_indoor"] == "leave_out" for recipe in on_nyu)
-    assert len(on_benchmarks) + len(on_nyu) == len(recipes) - 3  # the demo and the two for `photo` hold out photos
+    assert len(on_benchmarks) + len(on_nyu) == len(recipes) - 5  # the demo and the four for `photo` hold out photos
     assert all(recipe["datasets"]["val"]["name"] in recipe["test_sets"] for recipe in on_benchmarks)
