@@ -95,6 +95,8 @@ def _tidy(model: Any, fixed: Shape) -> None:
     values = [*model.graph.initializers.values(), *(x for node in model.graph.all_nodes() for x in node.outputs)]
     for part in (model.graph, *model.graph.all_nodes(), *values):
         part.metadata_props.clear()  # the tracer's notes: bulky, and with the user's paths
+    for node in model.graph.all_nodes():
+        node.name = None  # each only repeats its output's name
     for value in (model.graph.inputs[0], *model.graph.outputs):
         value.shape = ir.Shape(_filled(fixed, _AXES))
 
