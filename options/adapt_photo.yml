@@ -23,10 +23,8 @@ train:
   optim_g:
     lr: !!float 2e-4
   pixel_opt:  # as in the last steps that made the weights, or the pairs would pull them back
-    boldness: 0.15
-    contrast_weight: 0.25
-    extra_contrast: 1.15
-    crush_weight: 22
+    boldness: 0.75
+    contrast_weight: 0.17
   ema_decay: 0.98  # the teacher
 
 val:
