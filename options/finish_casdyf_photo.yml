@@ -1,4 +1,4 @@
-# The last of the four runs that made the `photo` weights: see docs/photo-weights.md.
+# The short run that follows tune_casdyf_photo.yml: see docs/photo-weights.md.
 #   casdyf train -opt options/finish_casdyf_photo.yml --auto_resume
 _base_: train_casdyf_photo.yml
 name: casdyf_photo_finished
