@@ -2,14 +2,14 @@
 
     python scripts/time_thread_waiting.py
 
-Run it on a quiet machine. `casdyf` sets one of these in cli/__init__.py.
+Run it on a quiet machine.
 """
 
 import os
 import subprocess
 import sys
 
-CHOICES = ["", "GOMP_SPINCOUNT=10000", "GOMP_SPINCOUNT=2000", "OMP_WAIT_POLICY=PASSIVE"]
+CHOICES = ["", "GOMP_SPINCOUNT=2000", "GOMP_SPINCOUNT=300", "OMP_WAIT_POLICY=PASSIVE"]
 _STEPS = """
 import statistics, timeit, torch
 from casdyf_basicsr import accelerate
@@ -18,7 +18,7 @@ from casdyf_basicsr.utils.allocator import reuse_freed_memory
 
 reuse_freed_memory(training=True)
 network, hazy = accelerate(CasDyFNet(width=8, num_rmb=1)), torch.rand(2, 3, 48, 48)
-print(statistics.median(timeit.repeat(lambda: network(hazy)[-1].mean().backward(), number=1, repeat=4)[1:]))
+print(statistics.median(timeit.repeat(lambda: network(hazy)[-1].mean().backward(), number=1, repeat=10)[1:]))
 """
 
 

@@ -24,9 +24,6 @@ for _commands in (training, datasets, photos, export, judging, bench):
 def main() -> None:
     # We only draw to files. A notebook passes on its own backend, and Matplotlib won't import if it can't find that.
     os.environ.pop("MPLBACKEND", None)
-    # Before PyTorch loads. By default its idle threads spin for milliseconds, which stalls it beside a busy program.
-    if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # on Windows, a pipe's encoding lacks the tables' arrows
     try:
