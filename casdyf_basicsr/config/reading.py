@@ -14,11 +14,11 @@ from typing import Any
 
 from ..utils.errors import CasdyfError, one_line
 from ..utils.files import write_atomically
+from ..utils.own_code import PACKAGE
 from .values import BARE, MOST_CHARACTERS, Parser, is_text
 
-_PACKAGE = Path(__file__).parents[1]
 # A wheel carries the shipped option files inside the package; a checkout has them beside it.
-SHIPPED = _PACKAGE / "option_files" if (_PACKAGE / "option_files").is_dir() else _PACKAGE.parent / "options"
+SHIPPED = PACKAGE / "option_files" if (PACKAGE / "option_files").is_dir() else PACKAGE.parent / "options"
 MOST_FILES = 32
 _SHIPPED_PREFIX = "casdyf::"  # as mmengine names another package's files
 Options = dict[str, Any]

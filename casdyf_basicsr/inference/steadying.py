@@ -32,9 +32,8 @@ class Steadier:
     def __init__(self, lights: Sequence[int] = (), brief: Sequence[int] = ()) -> None:
         self._brief = [3 + channel for channel in brief]
         self._lights = [3 + first + channel for first in lights for channel in range(3)]
-        self._state: list[
-            Tensor
-        ] = []  # the last picture, both averages, and the seconds that the background was hidden
+        # The last picture, both averages, and the seconds that the background was hidden.
+        self._state: list[Tensor] = []
         self._count = 0
 
     def __call__(self, small: Tensor, haze: Tensor, seconds: float) -> Tensor:

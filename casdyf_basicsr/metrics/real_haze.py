@@ -11,7 +11,7 @@ from ..images import to_array
 from ..utils.errors import CasdyfError, one_line
 from .fidelity import Picture, as_tensors
 
-_VISIBLE, _BLACK = 24, 8  # of 255
+VISIBLE, BLACK = 24, 8  # of 255
 
 
 def calculate_dehaze_fade(img: Picture, img2: Picture | None = None) -> float:
@@ -28,7 +28,7 @@ def calculate_dehaze_fade(img: Picture, img2: Picture | None = None) -> float:
 def calculate_dehaze_crushed(img: Picture, img2: Picture, crop_border: int = 0) -> float:
     """Return the percentage of all pixels whose brightest channel is 24 or more in `img2`, and under 8 in `img`."""
     after, before = (image.amax(0).mul(255).round() for image in as_tensors(img, img2, crop_border))
-    return 100 * ((before >= _VISIBLE) & (after < _BLACK)).double().mean().item()
+    return 100 * ((before >= VISIBLE) & (after < BLACK)).double().mean().item()
 
 
 def import_fade() -> Callable[[np.ndarray], Any]:

@@ -8,12 +8,12 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..metrics.real_haze import BLACK, VISIBLE
 from ..runs.settings import TrainSettings
 from .dehaze_model import DehazeModel
 
 REAL = "train_real"
 _CELLS = 16  # a side of the grid on which haze and contrast are measured
-_VISIBLE, _BLACK = 24 / 255, 8 / 255  # as the metric `crushed` has them
 _TINY = 1e-4
 
 
@@ -74,7 +74,7 @@ def guarded(results: Tensor, photos: Tensor, settings: MeanTeacherSettings) -> t
     """
     # A dark result is brightened, and not dropped, since only a label can pull the student back.
     labels = _brightened(results, settings.min_label_brightness * _brightness(photos))
-    crushed = ((photos.amax(1) >= _VISIBLE) & (results.amax(1) < _BLACK)).float().mean((1, 2))
+    crushed = ((photos.amax(1) >= VISIBLE / 255) & (results.amax(1) < BLACK / 255)).float().mean((1, 2))
     is_clearer = _contrast(labels) >= settings.min_label_contrast * _contrast(photos)
     return labels, (is_clearer & (crushed <= settings.max_label_crushed)).float()
 

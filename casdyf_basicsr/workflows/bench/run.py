@@ -1,14 +1,13 @@
 """Running the cases and laying out the results."""
 
 from dataclasses import asdict
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 
 from ...utils.allocator import reuse_freed_memory
 from ...utils.checked import unknown
-from ...utils.errors import CasdyfError
+from ...utils.errors import CasdyfError, require_extra
 from ...utils.progress import track
 from ..costs import hardware, in_own_process
 from .cases import BASELINE, CONTENDERS, Case, Trial, time_cases
@@ -48,8 +47,7 @@ def benchmark(
 
 
 def _time_photos(device: torch.device) -> dict[str, float]:
-    if find_spec("av") is None:
-        raise CasdyfError('Timing video needs its extra: run pip install ".[video]" in the project\'s folder.')
+    require_extra("Timing video", "video", "av")
     from .photos import time_photos
 
     reuse_freed_memory()  # as `casdyf dehaze` does
