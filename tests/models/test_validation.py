@@ -156,3 +156,19 @@ def test_training_gets_a_few_small_pictures_from_across_the_set():
     assert [(picture.shape, picture[0, -1, 0]) for picture in validation.pictures] == [
         ((5, 644, 3), level) for level in (0, 2, 4, 6)
     ]
+
+
+def test_one_result_that_is_not_finite_makes_the_sets_score_nan():
+    """A diverged network is no black frame, which an average would leave out."""
+
+    class Diverging(nn.Module):
+        def forward(self, hazy):
+            return hazy * (torch.nan if hazy.mean() > 0.5 else 1)
+
+    for level in (50, 200):
+        save(f"hazy/{level}.png", np.full((16, 16, 3), level, np.uint8))
+        save(f"clear/{level}.png", np.full((16, 16, 3), level - 10, np.uint8))
+    dataset = PairedHazeDataset({"name": "a", "phase": "val", "dataroot_lq": "hazy", "dataroot_gt": "clear"})
+    validation = Validation(Restorer(Diverging()), ValidationSettings(metrics=["psnr"]), True, None)
+    assert [np.isnan(scores["psnr"]) for _, scores in validation.run(dataset, StopRequest())] == [False, True]
+    assert np.isnan(validation.set_scores()["psnr"])
