@@ -16,6 +16,7 @@ from ..metrics.choosing import metrics_for, open_metric
 from ..metrics.settings import ValidationSettings
 from ..models import DehazeModel
 from ..models.optimizers import optimizer_class
+from ..models.subclasses import method_faults
 from ..runs.settings import LoggerSettings, OptimizerSettings, PathSettings, TrainSettings, network_names, with_keys_of
 from ..utils.checked import Checked, FolderName, check, check_arguments, misspelt, try_check, unknown_keys
 from ..utils.errors import CasdyfError, Faults
@@ -92,7 +93,8 @@ class _ForeignRun(Run, extra="allow"):
 def check_options(options: Section, is_train: bool) -> Section:
     """Return the options with their defaults, or raise all their faults together."""
     import_custom_section(options)  # raises at once, or every class of theirs would be called unknown
-    faults, model = Faults(), None
+    faults = Faults()
+    model: Any = None
     with faults.noted():
         model = lookup("MODEL", options.get("model_type", "DehazeModel"), "model_type")
     group = _group_for(model, options, faults)
@@ -118,6 +120,7 @@ def check_options(options: Section, is_train: bool) -> Section:
     elif ours and not has_weights:
         faults.add("path.pretrain_network_g: a test needs weights")
     if ours:
+        faults.add(*method_faults(model, DehazeModel))
         _check_metrics(section_of(options, "val"), faults)
     if ours and is_train and run is not None and not faults.found:
         faults.add(*_best_checkpoint_faults(run, datasets))

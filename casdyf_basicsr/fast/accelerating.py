@@ -110,7 +110,8 @@ def with_twins(network: nn.Module, unchanged: set[nn.Module]) -> nn.Module:
         elif any([*map(visit, module.children())]) or is_recomputed(module):
             stand_ins[id(module)] = view(StandIn)
             if is_recomputed(module):
-                stand_ins[id(module)] = view(WithForward, _function=checkpointed(stand_ins[id(module)].forward))
+                recomputed = checkpointed(stand_ins[id(module)].forward, module)
+                stand_ins[id(module)] = view(WithForward, _function=recomputed)
         return id(module) in stand_ins
 
     if unchanged or recomputes():

@@ -1,7 +1,7 @@
 """Trading time for memory: a block keeps only its input, and runs again in the backward pass."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any
@@ -38,12 +38,45 @@ def is_recomputed(module: nn.Module) -> bool:
     return module in _blocks.get()[0]
 
 
-def checkpointed(forward: Callable[..., Any]) -> Callable[..., Any]:
+def checkpointed(forward: Callable[..., Any], block: nn.Module | None = None) -> Callable[..., Any]:
+    """Return `forward`, run again in the backward pass. Pass its `block` if that may have buffers of its own."""
     preserve_rng_state = _blocks.get()[1]
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        # A GPU's backward pass runs in another thread, which would not see this one's backend and cast weights.
-        function = forward if torch.compiler.is_compiling() else partial(copy_context().run, forward)
+        function = forward
+        if not torch.compiler.is_compiling():
+            # A GPU's backward pass runs in another thread, which would not see this one's backend and cast weights.
+            function = partial(copy_context().run, forward)
+            if block is not None:
+                function = _from_the_same_buffers(function, block)
         return checkpoint(function, *args, use_reentrant=False, preserve_rng_state=preserve_rng_state, **kwargs)
+
+    return run
+
+
+def _from_the_same_buffers(forward: Callable[..., Any], block: nn.Module) -> Callable[..., Any]:
+    """Have a second call start from the buffers that the first found, and leave no trace in them.
+
+    Spectral norm would else iterate once more, and give another gradient. BatchNorm's output in training doesn't depend
+    on its statistics, so those are left to the caller, who restores them all at once.
+    """
+    modules = [module for module in block.modules() if not getattr(module, "track_running_stats", False)]
+    found = [
+        (module._buffers, name, buffer.clone())
+        for module in modules
+        for name, buffer in module.named_buffers(recurse=False)
+    ]
+    is_first_call = True
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        nonlocal is_first_call
+        if is_first_call:
+            is_first_call = False
+            return forward(*args, **kwargs)
+        with ExitStack() as undo:
+            for buffers, name, value in found:
+                undo.callback(buffers.update, {name: buffers[name]})
+                buffers[name] = value.clone()
+            return forward(*args, **kwargs)
 
     return run

@@ -1,6 +1,7 @@
 """Repairs to the steps of BasicSR's `train_pipeline` and `test_pipeline`. Its loops themselves run as they are."""
 
 import argparse
+import atexit
 import copy
 import logging
 from contextlib import ExitStack
@@ -165,7 +166,18 @@ class Run:
             self.cleanup.callback(model.stop.stop_listening)
             self.stream.interrupted = lambda: model.stop.reason is not None
             self.finish_interrupted_validation(model)
+            self.drop_graphs_at_the_end(model)
         return model
+
+    def drop_graphs_at_the_end(self, model: DehazeModel) -> None:
+        """The process group ends at exit. A script may never run `cleanup`, and later exit handlers run first."""
+
+        def drop_graphs() -> None:
+            model.step.drop_graphs()
+
+        atexit.register(drop_graphs)
+        self.cleanup.callback(atexit.unregister, drop_graphs)
+        self.cleanup.callback(drop_graphs)
 
     def finish_interrupted_validation(self, model: DehazeModel) -> None:
         """BasicSR saves a step and then validates it, so that state can't know whether it was the best."""

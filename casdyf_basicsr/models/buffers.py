@@ -1,34 +1,51 @@
-"""What a forward pass changes beside the gradient, kept so that it can be undone."""
+"""What a forward pass changes beside the gradient, kept so that it can be undone, and shared among the ranks."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 
-class Buffers:
-    """The buffers of a network, and a model's `own`.
+class _Slot(NamedTuple):
+    """A buffer, with the place where its module keeps it."""
 
-    BatchNorm's statistics and `own` are averaged over the ranks, in `new`, which the caller may place in its bucket.
-    Other buffers, such as spectral normalisation's, are the same on every rank already.
+    module: nn.Module
+    name: str
+    tensor: Tensor
+
+
+class Buffers:
+    """Holds each buffer's value from before a step and from after it, in one flat tensor for each dtype.
+
+    The new values of `averaged` are to be averaged over the ranks. For the others, rank 0's hold, as they do under
+    DistributedDataParallel.
     """
 
-    def __init__(self, network: nn.Module, own: Sequence[Tensor] = ()) -> None:
-        norms: list[Any] = [module for module in network.modules() if getattr(module, "track_running_stats", False)]
-        self.statistics = [tensor for norm in norms for tensor in (norm.running_mean, norm.running_var)]
-        counts = [norm.num_batches_tracked for norm in norms]
-        known = set(map(id, self.statistics + counts))
-        others = [x for x in network.buffers() if id(x) not in known]
-        self.averaged = [*self.statistics, *own]
-        self._sets = [self.averaged, counts, *([x for x in others if x.dtype == d] for d in {x.dtype for x in others})]
-        self._sets = [tensors for tensors in self._sets if tensors]
-        self._old, self._new = ([torch.cat([x.flatten() for x in its]) for its in self._sets] for _ in range(2))
+    def __init__(self, averaged: Sequence[Tensor], others: Sequence[Tensor] = (), slots: Sequence[_Slot] = ()) -> None:
+        self.averaged = list(averaged)
+        self._slots = slots
+        dtypes = dict.fromkeys(tensor.dtype for tensor in others)  # in the same order on every rank
+        groups = [self.averaged, *([tensor for tensor in others if tensor.dtype == dtype] for dtype in dtypes)]
+        self._groups = [group for group in groups if group]
+        self._old = [torch.cat([tensor.flatten() for tensor in group]) for group in self._groups]
+        self._new = [flat.clone() for flat in self._old]
 
-    def share(self, place: Tensor) -> None:
-        """Hold the new values of `averaged` in `place`."""
+    @classmethod
+    def of(cls, network: nn.Module) -> "Buffers":
+        averaged = running_statistics(network)
+        known = set(map(id, averaged))
+        others = [buffer for buffer in network.buffers() if id(buffer) not in known]
+        return cls(averaged, others, list(_saved_slots(network)))
+
+    def hold_averaged_in(self, place: Tensor) -> None:
         if self.averaged:
             self._new[0] = place
+
+    @property
+    def not_averaged(self) -> list[Tensor]:
+        """The new values of the other buffers."""
+        return self._new[1:] if self.averaged else self._new
 
     def before_forward(self) -> None:
         self._copy_to(self._old)
@@ -37,11 +54,27 @@ class Buffers:
         self._copy_to(self._new)
 
     def undo_forward(self) -> None:
+        self.follow_assignments()
         self._copy_from(self._old)
 
     def after_recomputing(self) -> None:
         """Undo what a second forward pass did."""
         self._copy_from(self._new)
+
+    @torch.no_grad()
+    def follow_assignments(self) -> None:
+        """Turn each `self.buffer = value` of the network into an update in place, which the step and a graph can see.
+
+        Call it after the backward pass, which may need the earlier value. A value of another shape is left alone.
+        """
+        found = False
+        for module, name, tensor in self._slots:
+            assigned = module._buffers.get(name)
+            if assigned is not tensor and assigned is not None and assigned.shape == tensor.shape:
+                module._buffers[name] = tensor.copy_(assigned)
+                found = True
+        if found:
+            self.after_forward()
 
     @torch.no_grad()
     def keep_if(self, good: Tensor) -> None:
@@ -52,13 +85,33 @@ class Buffers:
 
     @torch.no_grad()
     def _copy_to(self, flats: list[Tensor]) -> None:
-        for tensors, flat in zip(self._sets, flats, strict=True):
+        for tensors, flat in zip(self._groups, flats, strict=True):
             torch.cat([x if x.ndim == 1 else x.reshape(-1) for x in tensors], out=flat)
 
     @torch.no_grad()
     def _copy_from(self, flats: list[Tensor]) -> None:
-        for tensors, flat in zip(self._sets, flats, strict=True):
+        for tensors, flat in zip(self._groups, flats, strict=True):
             torch._foreach_copy_(tensors, views(flat, tensors))
+
+
+def running_statistics(network: nn.Module) -> list[Tensor]:
+    """Return the running means and variances of BatchNorm and InstanceNorm."""
+    norms: list[Any] = [module for module in network.modules() if getattr(module, "track_running_stats", False)]
+    return [tensor for norm in norms for tensor in (norm.running_mean, norm.running_var)]
+
+
+def other_saved_buffers(network: nn.Module) -> list[Tensor]:
+    """Return the buffers that a checkpoint holds beside `running_statistics`."""
+    statistics = set(map(id, running_statistics(network)))
+    return [slot.tensor for slot in _saved_slots(network) if id(slot.tensor) not in statistics]
+
+
+def _saved_slots(network: nn.Module) -> Iterator[_Slot]:
+    """A buffer that is not persistent is usually a cache, which depends on the last input."""
+    for module in network.modules():
+        for name, tensor in module.named_buffers(recurse=False):
+            if name not in module._non_persistent_buffers_set:
+                yield _Slot(module, name, tensor)
 
 
 def views(flat: Tensor, like: Sequence[Tensor]) -> list[Tensor]:

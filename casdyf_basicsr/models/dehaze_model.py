@@ -1,9 +1,9 @@
 """The model that BasicSR's training and test loops drive."""
 
-import copy
-import inspect
 import logging
+import random
 import time
+from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, ClassVar
@@ -18,17 +18,21 @@ from ..data.stream import FailedBatch
 from ..losses import Named, build_objective
 from ..runs.settings import TrainSettings, network_names, suffix, train_settings, wants_sync_batch_norm
 from ..utils import ranks
+from ..utils.copying import copy_network
 from ..utils.errors import CasdyfError
 from .adversarial import discriminator_losses, fooling_loss
 from .normalisation import in_unit_range
 from .resumable_model import ResumableModel
 from .schedule import learning_rate
 from .starting import starting_network
+from .subclasses import must_reach_parent, refuse_untrained
 from .sync_batch_norm import convert_sync_batch_norm, has_sync_batch_norm
 from .train_step import TrainStep
 
 logger = logging.getLogger("basicsr")
 _GPU_STEPS_BETWEEN_CHECKS = 10  # a check waits for the GPU
+_MOST_ROUNDING = 1e-3  # by which share of their norm the ranks' weights may drift apart between two saves
+_FEEDING, _STEPPING = 3, 2  # streams of random numbers, beside the loader's 0 and 1
 
 
 class DehazeModel(ResumableModel):
@@ -91,13 +95,7 @@ class DehazeModel(ResumableModel):
     @classmethod
     def option_faults(cls, options: Mapping[str, Any]) -> list[str]:
         """Return why this class can't train with `options`, which are not checked yet. A subclass may add reasons."""
-        return [  # BasicSR's projects replace these methods
-            f"model_type: {kind.__name__} replaces {name}, so its runs could not be saved or resumed. "
-            f"Override compute_losses(batch) instead (docs/training-step.md), or call super().{name}."
-            for kind in cls.__mro__[: cls.__mro__.index(DehazeModel)]
-            for name in ("feed_data", "optimize_parameters")
-            if name in vars(kind) and name not in inspect.unwrap(vars(kind)[name]).__code__.co_names
-        ]
+        return []
 
     def _prepare_training(self) -> None:
         self.settings = settings = train_settings(self.Settings, self.opt)
@@ -109,7 +107,7 @@ class DehazeModel(ResumableModel):
                 logger.info(f"network_{name} is frozen, since there is no train.optim_{name}.")
                 network.requires_grad_(False)
         if settings.ema_decay:
-            self.net_g_ema = copy.deepcopy(self.net_g).requires_grad_(False)
+            self.net_g_ema = copy_network(self.net_g).requires_grad_(False)
         for name in settings.optimizers:
             self.networks[name].train()
             if wants_sync_batch_norm(settings.sync_batch_norm, at_a_time, ranks.world_size()):
@@ -122,11 +120,27 @@ class DehazeModel(ResumableModel):
         logger.info(f"Loss: {self.objective.summary or 'compute_losses alone'}")
         self._build_step()
         logger.info(f"Precision: {self.step.precision}. CUDA graph: {'on' if self.step.graphed else 'off'}.")
-        self.current_iter, self._rates, self._began = 1, [0.0], time.monotonic()
+        self._warn_of_flat_schedules()
+        self.current_iter = 1
+        self._began = time.monotonic()
+        self._calls = Counter[str]()
+        for name in ("feed_data", "optimize_parameters"):
+            setattr(self, name, must_reach_parent(getattr(self, name), partial(self._calls.__getitem__, name)))
+
+    def _warn_of_flat_schedules(self) -> None:
+        lowest = self.settings.scheduler.highest_final_rate
+        for optimizer in self.step.update.optimizers.values():
+            if (peak := min(optimizer.peaks)) < lowest:
+                logger.warning(
+                    f"{optimizer.at} has an lr of {peak:g}, so that rate stays constant, and does not rise to "
+                    f"train.scheduler's eta_min of {lowest:g}. To have it fall, lower eta_min."
+                )
 
     def _build_step(self) -> None:
         self._is_our_step = type(self).compute_losses is DehazeModel.compute_losses
-        known, own = self._is_our_step and self.objective.graphs, list(self._own.values())
+        has_our_rates = type(self).update_learning_rate is DehazeModel.update_learning_rate
+        known = self._is_our_step and has_our_rates and self.objective.graphs
+        own = list(self._own.values())
         ema = None if self.net_g_ema is None else fast.plain(self.net_g_ema)
         self.step = TrainStep(self.networks, ema, own, self.settings, self._losses_of, known)
         self.optimizers = [optimizer.inner for optimizer in self.step.update.optimizers.values()]
@@ -140,18 +154,23 @@ class DehazeModel(ResumableModel):
             self.__dict__.pop("output", None)  # or it would hold its memory through validation
 
     def update_learning_rate(self, current_iter: int, warmup_iter: int = -1) -> None:
-        if current_iter != self.steps_done + 1:
-            raise CasdyfError(f"Step {current_iter - 1} was not taken by DehazeModel. Override compute_losses alone.")
-        self._rates = []
+        self._seed(_FEEDING, current_iter)  # BasicSR's loop calls feed_data next, and a subclass may augment there
         for optimizer in self.step.update.optimizers.values():
-            rates = [learning_rate(current_iter, self.settings, peak) for peak in optimizer.peaks]
-            optimizer.set_learning_rates(rates)
-            self._rates += rates
+            optimizer.set_learning_rates([learning_rate(current_iter, self.settings, peak) for peak in optimizer.peaks])
 
     def get_current_learning_rate(self) -> list[float]:
-        return self._rates
+        return [float(group["lr"]) for optimizer in self.optimizers for group in optimizer.param_groups]
+
+    def _seed(self, stream: int, step: int) -> None:
+        """Make the random numbers depend on the step and the rank alone, so that resuming needs no generator's state."""
+        sequence = np.random.SeedSequence([self.opt["manual_seed"], stream, step, ranks.rank()])
+        for_torch, for_python, for_numpy = sequence.generate_state(3).tolist()
+        torch.manual_seed(for_torch)
+        random.seed(for_python)
+        np.random.seed(for_numpy)
 
     def feed_data(self, data: dict[str, Any]) -> None:
+        self._calls["feed_data"] += 1
         step = self.steps_done + 1
         if any(stage.first_step == step for section in self._streams.values() for stage in stages_of(section)[1:]):
             self.save(0, self.steps_done)  # the next stage may not fit in memory
@@ -174,19 +193,45 @@ class DehazeModel(ResumableModel):
         return batch | {side: in_unit_range(batch[side], self._streams[key]) for side in {"lq", "gt"} & batch.keys()}
 
     def optimize_parameters(self, current_iter: int) -> None:
+        self._calls["optimize_parameters"] += 1
+        is_first = self._calls["optimize_parameters"] == 1
+        is_last = current_iter == self.settings.total_iter
         with self._saving_on_error():
             self._stop_if_asked()
-            # Dropout then depends on the step alone, so resuming needs no generator's state.
-            seed = np.random.SeedSequence([self.opt["manual_seed"], 2, current_iter, ranks.rank()]).generate_state(1)
-            torch.manual_seed(int(seed[0]))
+            if is_first:
+                refuse_untrained(self, self.step.update.parameters)
+            self._seed(_STEPPING, current_iter)
             self.current_iter = current_iter
-            self.step.run(self.networks_to_update())
+            self.step.run(self._checked_turn())
         self.steps_done = current_iter
         for key, section in self._streams.items():
             self.positions[key] += stage_at(stages_of(section), current_iter).batch * ranks.world_size()
-        last = current_iter == self.settings.total_iter
-        if last or self.device.type == "cpu" or current_iter % _GPU_STEPS_BETWEEN_CHECKS == 0:
+        if is_last or self.device.type == "cpu" or current_iter % _GPU_STEPS_BETWEEN_CHECKS == 0:
             self._stop_if_diverged()
+        if is_first or is_last or current_iter % self.log_settings.save_checkpoint_freq == 0:
+            with self._saving_on_error():
+                refuse_untrained(self, self.step.update.parameters)  # a step may build a module, or unfreeze one
+            self._stop_if_ranks_differ()
+            self._record_later_imports()
+
+    def _checked_turn(self) -> list[str]:
+        names, trained = list(self.networks_to_update()), list(self.settings.optimizers)
+        if not names or not set(names) <= set(trained):
+            raise CasdyfError(f"networks_to_update must return one or more of {trained}, not {names}.")
+        return names
+
+    def _stop_if_ranks_differ(self) -> None:
+        """Only rank 0's weights are saved, so they must be everyone's. What rounding alone did is evened out."""
+        if ranks.world_size() == 1:
+            return
+        changes = ranks.gather(ranks.adopt_first_ranks_(self.step.update.parameters).item())
+        if max(changes) > _MOST_ROUNDING:
+            self.stop.reason = self.stop.reason or CasdyfError(
+                f"After step {self.steps_done}, the weights of rank {changes.index(max(changes))} differ from rank 0's "
+                f"by {max(changes):.2%}. Some code changes parameters outside the optimiser, and differently on each "
+                "rank. Keep such values in a buffer."
+            )
+            self._stop_if_asked()
 
     def get_current_log(self) -> dict[str, float]:
         return self.step.log()

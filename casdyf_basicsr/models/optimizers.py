@@ -5,7 +5,8 @@ import inspect
 import io
 import logging
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from ..runs.settings import OptimizerSettings, ParamGroup
+from ..utils import ranks
 from ..utils.checked import check_arguments, unknown
 from ..utils.errors import CasdyfError, one_line
 
@@ -65,7 +67,10 @@ class Optimizer:
         self.is_fused = kind in (torch.optim.Adam, torch.optim.AdamW)
         """It skips a step on the device, so it never waits for the GPU and can be part of a CUDA graph."""
         if self.is_fused:
-            arguments |= {"fused": True, "capturable": device.type == "cuda"}
+            fixed = {"fused": True, "capturable": device.type == "cuda"}
+            if overridden := [key for key in fixed if arguments.get(key, fixed[key]) != fixed[key]]:
+                raise CasdyfError(f"{at}.{overridden[0]}: it is always {fixed[overridden[0]]} here, so delete the key")
+            arguments |= fixed
 
         groups: dict[tuple[int, bool], dict[str, Any]] = {}
         for parameter in self.parameters:
@@ -81,6 +86,8 @@ class Optimizer:
             self.inner = kind(list(groups.values()), **arguments)
         except Exception as error:  # optimisers check their arguments and gradients by crashing on them
             raise CasdyfError(f"{at}: {settings.type} can't train this network here: {one_line(error)}") from error
+        _refuse_swallowed_keys(self.inner, settings, at)
+        _begin_training(self.inner)
         self._as_built = [{key: repr(x) for key, x in _settings(group).items()} for group in self.inner.param_groups]
         self._found_inf = torch.zeros((), device=device)
 
@@ -96,6 +103,34 @@ class Optimizer:
         if self.is_fused or good.item():
             self.inner.step()
 
+    def keep_ranks_equal(self) -> None:
+        """Give every rank the parameters of rank 0.
+
+        Unlike processors round differently, and SOAP makes other eigenvectors of that. Some optimisers also draw random
+        numbers. Adam does neither, so it is spared the exchange.
+        """
+        if not self.is_fused and ranks.world_size() > 1:
+            ranks.adopt_first_ranks_(self.parameters)
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Put the optimiser in its eval mode, if it has one. A schedule-free one then swaps in its averaged weights."""
+        if not _has_modes(self.inner):
+            yield
+            return
+        trained = [parameter.detach().clone() for parameter in self.parameters]
+        self.inner.eval()
+        try:
+            yield
+        finally:
+            self.inner.train()
+            self._set_parameters(trained)  # its own way back rounds, so the result would depend on when a run saved
+
+    @torch.no_grad()
+    def _set_parameters(self, values: Sequence[Tensor]) -> None:
+        for parameter, value in zip(self.parameters, values, strict=True):
+            parameter.copy_(value)
+
     def state_dict(self) -> dict[str, Any]:
         """Of `param_groups`, keep what the optimiser itself wrote, such as a step count. The options give the rest."""
         saved = self.inner.state_dict()
@@ -103,7 +138,12 @@ class Optimizer:
             {key: value for key, value in _settings(group).items() if repr(value) != built.get(key)}
             for group, built in zip(saved["param_groups"], self._as_built, strict=True)
         ]
-        return {"optimizer": saved["state"]} | ({"layout": self._layout, "groups": written} if self._layout else {})
+        state: dict[str, Any] = {"optimizer": {index: values for index, values in saved["state"].items() if values}}
+        if self._layout:
+            state |= {"layout": self._layout, "groups": written}
+        if _has_modes(self.inner):  # the checkpoint holds those of eval mode
+            state["parameters"] = [parameter.detach() for parameter in self.parameters]
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state.get("layout") != self._layout:
@@ -113,6 +153,30 @@ class Optimizer:
         for group, written in zip(groups, state.get("groups", ()), strict=False):
             group |= written
         self.inner.load_state_dict({"state": state["optimizer"], "param_groups": groups})
+        if "parameters" in state:
+            self._set_parameters(state["parameters"])
+
+
+def _has_modes(optimizer: Any) -> bool:
+    return hasattr(optimizer, "train") and hasattr(optimizer, "eval")
+
+
+def _begin_training(optimizer: Any) -> None:
+    if _has_modes(optimizer):
+        optimizer.train()
+
+
+def _refuse_swallowed_keys(optimizer: Any, settings: OptimizerSettings, at: str) -> None:
+    """Many optimisers take `**kwargs` and drop them, and every one lets a group have any key."""
+    known = {*getattr(optimizer, "defaults", ()), *vars(optimizer)}
+    for kind in type(optimizer).__mro__[:-1]:
+        known |= inspect.signature(kind.__init__).parameters.keys()  # type: ignore[misc]
+    given = {key: at for key in settings.arguments}
+    if any(rule.weight_decay for rule in settings.param_groups or []):
+        given["weight_decay"] = f"{at}.param_groups"
+    for key, place in given.items():
+        if key not in known:
+            raise CasdyfError(f"{place}: {settings.type} has no setting {key!r}. To drop an inherited key, set it to ~.")
 
 
 def _group(settings: OptimizerSettings, rule: ParamGroup | None, use_muon: bool) -> dict[str, Any]:
@@ -138,6 +202,8 @@ def _try(kind: Any, arguments: dict[str, Any], groups: list[dict[str, Any]]) -> 
         for parameter in (parameter for group in small for parameter in group["params"]):
             parameter.grad = parameter.requires_grad_().detach().clone()
         with torch.random.fork_rng(devices=[]):
-            (optimizer := kind(small, **copy.deepcopy(arguments))).step()
+            optimizer = kind(small, **copy.deepcopy(arguments))
+            _begin_training(optimizer)
+            optimizer.step()
         torch.save(optimizer.state_dict(), file := io.BytesIO())
         optimizer.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))

@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -65,9 +65,7 @@ class ResumableModel(BaseModel):
             if self.steps_done != self._saved_step:
                 for name in self.networks:
                     self._save_network(name, self.steps_done)
-                if sys.modules.keys() - self._recorded_modules:
-                    self._recorded_modules = set(sys.modules)
-                    record_later_imports(self.files, self.opt)
+                self._record_later_imports()
                 weights.write_tensors(self._state(max(epoch, 0)), self.files.state(self.steps_done))
             for name in self.networks:
                 copy_file(self.files.checkpoint(self.steps_done, name), self.files.checkpoint("latest", name))
@@ -77,6 +75,11 @@ class ResumableModel(BaseModel):
         self._saved_step = self.steps_done
         if current_iter == -1:
             self.stop.stop_listening()
+
+    def _record_later_imports(self) -> None:
+        if self._saves and sys.modules.keys() - self._recorded_modules:
+            self._recorded_modules = set(sys.modules)
+            record_later_imports(self.files, self.opt)
 
     def resume_training(self, resume_state: dict[str, Any]) -> None:
         saved = resume_state["checkpoints"]
@@ -105,7 +108,7 @@ class ResumableModel(BaseModel):
             copies=self.val_settings.self_ensemble,
         )
         validation = Validation(restorer, self.val_settings, self.is_train, pictures if save_img else None)
-        with self._saving_on_error():
+        with self._saving_on_error(), self._evaluating():
             rows = validation.run(dataloader.dataset, self.stop)
         self._stop_if_asked()
 
@@ -121,6 +124,9 @@ class ResumableModel(BaseModel):
         self._report(name, validation, tb_logger)
         if self.is_train and self._saves:
             self._note_progress(seconds, {f"{name}/{metric}": value for metric, value in self.metric_results.items()})
+
+    def _evaluating(self) -> AbstractContextManager[None]:
+        return self.step.update.evaluating() if self.is_train else nullcontext()
 
     def _seconds_trained(self) -> float:
         self.step.update.skipped.item()  # waits for the GPU
@@ -156,7 +162,9 @@ class ResumableModel(BaseModel):
     def _save_network(self, name: str, label: int | str, **notes: Any) -> None:
         if self._saves:
             path, ema = self.files.checkpoint(label, name), self.net_g_ema if name == "g" else None
-            weights.save_checkpoint(path, self.networks[name], self.sections[name], ema, iter=self.steps_done, **notes)
+            notes["iter"] = self.steps_done
+            with self._evaluating():
+                weights.save_checkpoint(path, self.networks[name], self.sections[name], ema, **notes)
 
     def _state(self, epoch: int) -> dict[str, Any]:
         validates = self.steps_done % self.val_settings.val_freq == 0 or self.steps_done == self.settings.total_iter

@@ -8,7 +8,14 @@ from ..runs.settings import TrainSettings
 
 
 def learning_rate(step: int, settings: TrainSettings, peak: float) -> float:
-    """Return the learning rate of `step`, counted from 1. Without a warm-up, it equals BasicSR's."""
+    """Return the learning rate of `step`, counted from 1. Without a warm-up, it equals BasicSR's.
+
+    It never exceeds `peak`. All groups share one `eta_min`, so a group whose `lr` lies below that keeps its `lr`.
+    """
+    return min(_scheduled(step, settings, peak), peak)
+
+
+def _scheduled(step: int, settings: TrainSettings, peak: float) -> float:
     schedule, warm_up, total = settings.scheduler, max(settings.warmup_iter, 1), settings.total_iter
     if step <= warm_up:
         return peak * step / warm_up

@@ -37,6 +37,7 @@ class SOAP(torch.optim.Optimizer):
         adam = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         super().__init__(params, adam | {"frequency": precondition_frequency, "longest": max_precondition_dim})
         self._update: Callable[[], None] | None = None
+        self._without_grad: list[bool] = []
 
     def load_state_dict(self, state_dict: State) -> None:
         super().load_state_dict(state_dict)
@@ -44,14 +45,19 @@ class SOAP(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        """Update the parameters. Each one's `grad` must be the same tensor in every step, for the graph."""
+        """Update the parameters. Each one's `grad` must be the same tensor in every step, for the graph.
+
+        A parameter without a gradient stays as it is. Its moments, which are part of a stack, see a gradient of zero.
+        """
         stacks = [(its, self.state[its[0]], group) for group in self.param_groups for its in _by_shape(group["params"])]
         if not all(state for _, state, _ in stacks):  # the first gradient only gives the bases
             for parameters, state, group in stacks:
                 state.update(_first_state(_gradient(parameters), group))
             return
 
-        if self._update is None:
+        without_grad = [parameter.grad is None for group in self.param_groups for parameter in group["params"]]
+        if self._update is None or without_grad != self._without_grad:
+            self._without_grad = without_grad
             device = stacks[0][0][0].device
             self._rates = [torch.zeros(2, device=device) for _ in self.param_groups]
             rates = {id(group): its for group, its in zip(self.param_groups, self._rates, strict=True)}
@@ -74,8 +80,8 @@ def _by_shape(parameters: list[Tensor]) -> list[list[Tensor]]:
     return list(stacks.values())
 
 
-def _gradient(parameters: list[Any]) -> Tensor:
-    return torch.stack([parameter.grad for parameter in parameters])
+def _gradient(parameters: list[Tensor]) -> Tensor:
+    return torch.stack([torch.zeros_like(x) if x.grad is None else x.grad for x in parameters])
 
 
 def _first_state(grad: Tensor, group: State) -> State:
@@ -93,9 +99,11 @@ def _update(stacks: list[tuple[list[Tensor], State, State, Tensor]]) -> None:
         state["square"].lerp_(_rotated(grad, bases).square(), 1 - beta2)
         direction = _rotated(state["mean"], bases) / state["square"].sqrt().add_(group["eps"])
         direction = _rotated(direction * step_size, {axis: basis.mT for axis, basis in bases.items()})
-        torch._foreach_sub_(parameters, direction.contiguous().unbind())
-        if group["weight_decay"]:
-            torch._foreach_mul_(parameters, decay)
+        changes = zip(parameters, direction.contiguous().unbind(), strict=True)
+        if moves := {parameter: change for parameter, change in changes if parameter.grad is not None}:
+            torch._foreach_sub_(list(moves), list(moves.values()))
+            if group["weight_decay"]:
+                torch._foreach_mul_(list(moves), decay)
         for axis, covariance in state["covariances"].items():
             covariance.lerp_(_covariance(grad, axis), 1 - beta2)
 

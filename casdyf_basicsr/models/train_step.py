@@ -17,7 +17,6 @@ from ..archs import adapt, declared, split_outputs
 from ..archs.spec import Network
 from ..data.batch import Batch, DeviceBatch
 from ..runs.settings import TrainSettings, suffix
-from ..utils import ranks
 from ..utils.errors import CasdyfError
 from .sync_batch_norm import has_sync_batch_norm
 from .update import MOST_LOSSES, GuardedUpdate
@@ -113,31 +112,39 @@ class TrainStep:
         self._run_gradient = fast.Replayed(self.find_gradient, warm_ups=2) if self.graphed else self.find_gradient
         self._run_update = fast.Replayed(self.update.apply) if graphs_update else self.update.apply
 
+    def drop_graphs(self) -> None:
+        """Free the graphs for good. NCCL can't shut down while one that holds its operations is alive."""
+        self.graphed = False
+        self.plan()
+
     def run(self, trained: Collection[str] = ("g",)) -> None:
         """Take a step on the batch that was fed, and update the networks `trained`."""
         self._trained = trained
+        for buffers in self.update.all_buffers:  # those made between two steps, which a graph would not see
+            buffers.follow_assignments()
         try:
             self._run_gradient()
         except torch.OutOfMemoryError as error:
             advice = "Raise train.micro_batches" if self._blocks else "Set train.recompute: it keeps the recipe"
             raise CasdyfError(f"The GPU ran out of memory. {advice}.") from error
-        ranks.average_(self.update.bucket)
+        self.update.exchange()
         self._run_update(trained)
 
     def find_gradient(self) -> None:
         """Fill `update.bucket` from the batch that was fed."""
-        update, self.loss_names = self.update, []
-        for buffers in update.buffers.values():
-            buffers.before_forward()
-        update.bucket.zero_()
+        update = self.update
+        update.begin_step()
+        self.loss_names = []
         for part, parts in self.batch.parts(self.settings.micro_batches):
             with self._cast.to(_DTYPES[self.precision]):
                 losses = self._stacked(self.compute_losses(part)) / parts
-                for buffers in update.buffers.values():
+                for buffers in update.all_buffers:
                     buffers.after_forward()
                 update.add_gradient_of(losses.sum())
             if self._blocks:
                 update.buffers["g"].after_recomputing()
+            for buffers in update.all_buffers:
+                buffers.follow_assignments()
             update.losses[: len(losses)].add_(losses.detach())
 
     def _stacked(self, losses: Losses) -> Tensor:
@@ -162,6 +169,6 @@ class TrainStep:
 
     def roll_back(self) -> bool:
         """Undo a step that raised, and return True, unless it has changed any weights."""
-        for buffers in self.update.buffers.values():
+        for buffers in self.update.all_buffers:
             buffers.undo_forward()
         return not self.update.half_applied

@@ -22,6 +22,12 @@ class ParamGroup(Checked):
     weight_decay: NonNegativeFloat | None = None
     frozen: bool = False
 
+    @model_validator(mode="after")
+    def _learns_or_is_frozen(self) -> Self:
+        if self.frozen and (self.lr or self.weight_decay):
+            raise ValueError("a frozen group takes no lr or weight_decay")
+        return self
+
 
 class OptimizerSettings(Checked, extra="allow"):
     type: str = "Adam"
@@ -53,20 +59,24 @@ class ScheduleSettings(Checked):
         "CosineAnnealingRestartLR"
     )
     eta_min: NonNegativeFloat = 1e-6
-    """The final learning rate."""
+    """The final learning rate. A group whose `lr` is lower keeps its `lr`."""
     periods: list[PositiveInt] = Field(default_factory=list)
     """Steps in each cosine. The last is stretched to reach `total_iter`."""
     eta_mins: list[NonNegativeFloat] = Field(default_factory=list)
     """Each cosine's `eta_min`."""
-    restart_weights: list[NonNegativeFloat] = Field(default_factory=list)
+    restart_weights: list[Annotated[float, Field(ge=0, le=1)]] = Field(default_factory=list)
     """Each cosine's or restart's peak, as a share of `lr`."""
     milestones: list[PositiveInt] = Field(default_factory=list)
     """`MultiStep` multiplies the learning rate by `gamma` after these steps."""
-    gamma: PositiveFloat = 0.5
+    gamma: float = Field(0.5, gt=0, le=1)
     restarts: list[NonNegativeInt] | None = None
     """`MultiStep` starts again after these steps."""
     decay_share: float | None = Field(default=None, gt=0, le=1)
     """`ConstantThenLinearLR` falls in this final share. Without it, half."""
+
+    @property
+    def highest_final_rate(self) -> float:
+        return 0 if self.milestones else max(self.eta_mins, default=self.eta_min)
 
     @model_validator(mode="after")
     def _fits_its_type(self) -> Self:
@@ -77,6 +87,21 @@ class ScheduleSettings(Checked):
         for key in ("eta_mins",) if self.restarts else ("restart_weights", "eta_mins"):
             if len(getattr(self, key)) not in (0, max(len(self.periods), 1)):
                 raise ValueError(f"{key} needs one value for each of periods")
+        return self
+
+    @model_validator(mode="after")
+    def _reads_every_key(self) -> Self:
+        if self.type == "ConstantThenLinearLR":
+            read = {"eta_min", "decay_share"}
+        elif self.type == "CosineAnnealingRestartLR":
+            read = {"periods", "restart_weights", "eta_mins" if self.eta_mins else "eta_min"}
+        else:
+            read = {"milestones", "gamma", "restarts", "restart_weights"}
+        if unread := [key for key in self.changed_keys() if key not in {"type", *read}]:
+            raise ValueError(
+                f"{unread[0]} has no effect on this {self.type}. Delete it or, if a _base_ sets it, add "
+                "`_delete_: true` to the section"
+            )
         return self
 
 

@@ -44,6 +44,11 @@ class Checked(BaseModel):
             raise ValueError(unknown("key", extra_keys[0], cls.model_fields))
         return kept
 
+    def changed_keys(self) -> list[str]:
+        """Return the keys whose values are not their defaults."""
+        fields = type(self).model_fields
+        return [key for key in fields if getattr(self, key) != fields[key].get_default(call_default_factory=True)]
+
 
 def _folder_name(name: str) -> str:
     if not name.strip(". ") or set(name) & set("/\\\0"):

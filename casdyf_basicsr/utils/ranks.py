@@ -1,7 +1,7 @@
 """Collective operations among a run's ranks. Without a process group, each is trivial."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -34,9 +34,16 @@ def gather(value: Value) -> list[Value]:
 
 def anywhere(condition: bool) -> bool:
     """Return whether `condition` holds on any rank. It runs on the CPU, and never waits for the GPU."""
-    count = torch.tensor(int(condition))
-    sum_(count)
-    return bool(count)
+    return each_anywhere([condition])[0]
+
+
+def each_anywhere(conditions: Sequence[bool]) -> list[bool]:
+    """Like `anywhere`, for many conditions in one exchange."""
+    if not _launched():
+        return list(conditions)
+    counts = torch.tensor(conditions, dtype=torch.int32)
+    sum_(counts)
+    return counts.bool().tolist()
 
 
 def sum_(tensor: Tensor) -> None:
@@ -54,6 +61,17 @@ def copy_from_first_(tensors: Iterable[Tensor]) -> None:
     if _launched():
         for tensor in tensors:
             distributed.broadcast(tensor, 0)
+
+
+@torch.no_grad()
+def adopt_first_ranks_(tensors: Sequence[Tensor]) -> Tensor:
+    """Overwrite `tensors` with rank 0's, in one exchange. Return by what share of their norm they changed."""
+    own = torch.cat([tensor.reshape(-1) for tensor in tensors])
+    first = own.clone()
+    copy_from_first_([first])
+    pieces = first.split([tensor.numel() for tensor in tensors])
+    torch._foreach_copy_(list(tensors), [piece.view(x.shape) for piece, x in zip(pieces, tensors, strict=True)])
+    return (own - first).norm() / first.norm()
 
 
 def _launched() -> bool:
