@@ -12,10 +12,11 @@ from pydantic import NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from ..images import SUFFIXES, list_images, png_names, read_photo, to_tensor
+from ..images import list_images, png_names, to_tensor
 from ..utils.checked import check
-from ..utils.errors import CasdyfError, one_line
+from ..utils.errors import CasdyfError
 from .crops import prepare
+from .depth import DEPTH_SUFFIXES, read_depth, relative_depth
 from .haze import Scene, prepare_scene, random_depth, realistic_pair, simple_haze
 from .nyu import MatSource, sots_scenes
 from .pairing import Partners, choose, folder_and_stem
@@ -31,7 +32,7 @@ class SyntheticSettings(HazeSettings):
     dataroot_gt: Folder
     """The clear photos, or NYU-Depth-v2's `nyu_depth_v2_labeled.mat`, which has their depth too."""
     dataroot_depth: Folder | None = None
-    """Depth maps (grey images or `.npy`; larger is farther), named as the photos. Without it, depth is random."""
+    """Depth maps (images, `.npy` or `.mat`; larger is farther), named as the photos. Without it, depth is random."""
     haze: Literal["simple", "realistic"] = "simple"
     """`simple` is the benchmarks' haze, on crops. `realistic` is for real photos: it shrinks views of the whole scene
     to `gt_size`, always mirrors half of them, and adds near objects, tints, skies, noise and JPEG."""
@@ -75,7 +76,7 @@ class SyntheticHazeDataset(Dataset[Item]):
         self._depth_maps: dict[str, Path] = {}
         if settings.dataroot_depth is not None:
             root = Path(settings.dataroot_depth).expanduser()
-            partners = Partners(list_images(root, {*SUFFIXES, ".npy"}), root, self.names)
+            partners = Partners(list_images(root, DEPTH_SUFFIXES), root, self.names)
             for name in self.names:
                 folder, stem = folder_and_stem(name)
                 self._depth_maps[name] = root / partners.find(folder, [stem], self.clear.path(name))
@@ -153,29 +154,7 @@ class SyntheticHazeDataset(Dataset[Item]):
             raise CasdyfError(f"{self.clear.path(name)} is too small for a border of {border}.")
         inside = (slice(border, -border or None),) * 2
         if path := self._depth_maps.get(name):
-            return clear[inside], _relative(_read_depth(path, clear.shape[:2])[inside], path)
+            return clear[inside], relative_depth(read_depth(path, clear.shape[:2])[inside], path)
         if isinstance(self.clear, MatSource):
-            return clear[inside], _relative(self.clear.depth(name)[inside], self.clear.path(name))
+            return clear[inside], relative_depth(self.clear.depth(name)[inside], self.clear.path(name))
         return clear[inside], None
-
-
-def _read_depth(path: Path, size: tuple[int, ...]) -> np.ndarray:
-    try:
-        stored = np.load(path) if path.suffix.lower() == ".npy" else read_photo(path).colour
-        depth = np.atleast_3d(stored).astype(np.float32)
-    except (OSError, ValueError, EOFError) as error:
-        raise CasdyfError(f"Cannot read the depth map {path}: {one_line(error)}.") from error
-    if depth.shape[:2] != size:
-        raise CasdyfError(f"{path} is {depth.shape[1]}×{depth.shape[0]}, but its photo is {size[1]}×{size[0]}.")
-    if not np.array_equal(depth[..., 0], depth[..., -1], equal_nan=True):
-        raise CasdyfError(f"{path} is in colour; a depth map has one value for each pixel.")
-    return depth[..., 0]
-
-
-def _relative(depth: np.ndarray, path: Path | str) -> np.ndarray:
-    """Divide by the scene's largest depth."""
-    known = np.isfinite(depth)
-    farthest = depth[known].max(initial=0)
-    if farthest <= 0 or (depth[known] < 0).any():
-        raise CasdyfError(f"{path} is no depth map: its values must be 0 or more, and not all 0.")
-    return np.where(known, depth / farthest, np.float32(1))  # unmeasured pixels are usually sky
