@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from ..images import to_tensor
-from .sources import for_each
+from .paired_dataset import PairedHazeDataset
+from .sources import Source, for_each
 
 _EDGES_SIZE, _TWIN_SIZE = (64, 64), (32, 32)
 _FLAT = 1e-4
@@ -81,12 +82,26 @@ def twins(images: Iterable[tuple[str, Tensor]], others: Mapping[str, Tensor]) ->
 
 
 def shared_scenes(training_set: Any, test_set: Any) -> set[str]:
-    """Return the names of the clear training images that `test_set` has too. Both are data sets of ours."""
-    side = -1 if training_set.clear else 0  # an unpaired set has only hazy images to compare
-    return {name for name, _ in twins(_thumbnails(training_set, side), dict(_thumbnails(test_set, side)))}
+    """Return the training scenes that `test_set` has too. Both are data sets of ours, with or without clear images.
+
+    A scene goes by the name of its clear image, or of its photo if the set has no clear images.
+    """
+    with_hazy = training_set.clear is None or test_set.clear is None  # otherwise the clear images tell all
+    known = {str(number): small for number, (_, small) in enumerate(_thumbnails(test_set, with_hazy))}
+    return {scene for scene, _ in twins(_thumbnails(training_set, with_hazy), known)}
 
 
-def _thumbnails(dataset: Any, side: int) -> Iterator[tuple[str, Tensor]]:
-    source, names = dataset.image_files()[side]
+def _thumbnails(dataset: Any, with_hazy: bool) -> Iterator[tuple[str, Tensor]]:
+    """Yield the thumbnail of each clear image, and maybe of each hazy file, with its scene's name."""
+    if dataset.clear is not None:
+        _, names = dataset.image_files()[-1]
+        yield from _thumbnails_in(dataset.clear, names)
+    if with_hazy and isinstance(dataset, PairedHazeDataset):
+        scenes = dict(dataset.pairs)
+        for name, small in _thumbnails_in(dataset.hazy, scenes):
+            yield scenes[name], small
+
+
+def _thumbnails_in(source: Source, names: Iterable[str]) -> Iterator[tuple[str, Tensor]]:
     description = f"Looking for test scenes: {source.root}"
     return for_each(lambda name: thumbnail(source.rgb(name)), list(dict.fromkeys(names)), description)
