@@ -20,6 +20,10 @@ def _any_of(words: Sequence[str]) -> re.Pattern[str]:
 _HAZY, _CLEAR, _EITHER = _any_of(HAZY_WORDS), _any_of(CLEAR_WORDS), _any_of(HAZY_WORDS + CLEAR_WORDS)
 # Apart from those above, since they are also ordinary parts of names, as in input_1_hazy and input_1_GT.
 _INPUT, _TARGET = _any_of(("inputs?",)), _any_of(("targets?",))
+_RAIN, _NO_RAIN = _any_of(("rain",)), _any_of(("norain", *CLEAR_WORDS))
+_LOW, _NORMAL = _any_of(("low",)), _any_of(("normal",))
+_RAIN_LAYER = re.compile(r"(?:^|/)rain(?:region|streak)-[0-9]+\.png$")
+_TILE = re.compile(r"(.+)(_s[0-9]{3,})", re.DOTALL)  # as BasicSR's extract_subimages.py names them
 
 
 @dataclass(frozen=True)
@@ -51,15 +55,31 @@ def unmarked(text: str, words: re.Pattern[str] = _EITHER) -> str:
     return "_".join(filter(None, parts))
 
 
-def says_clear(name: str) -> bool:
+def scene_and_tile(stem: str) -> tuple[str, str]:
+    """Split `1_s001` into `1` and `_s001`. Both are empty if the stem is no sub-image's."""
+    return (match[1], match[2]) if (match := _TILE.fullmatch(stem)) else ("", "")
+
+
+def clear_ones(names: Sequence[str]) -> list[str]:
+    """Return the clear images in a folder that holds both sides, by the first kind of word that marks any."""
+    if clear := list(filter(_says_clear, names)):
+        return clear
+    for word in (_TARGET, _NO_RAIN, _NORMAL):
+        if clear := [name for name in names if word.search(fold(name))]:
+            return clear
+    return []
+
+
+def is_rain_layer(name: str) -> bool:
+    """Whether it is one of the masks that Rain100L and Rain100H keep among their images."""
+    return bool(_RAIN_LAYER.search(name))
+
+
+def _says_clear(name: str) -> bool:
     """Whether the last such word in its path is one for clear images."""
     folder, stem = folder_and_stem(name)
     marks = [part for part in folder.split("/") if _EITHER.fullmatch(part)] + _EITHER.findall(stem)
     return bool(marks) and marks[-1] in CLEAR_WORDS
-
-
-def says_target(name: str) -> bool:
-    return bool(_TARGET.search(fold(name)))
 
 
 def _without_clear_word(stem: str) -> str:
@@ -68,6 +88,10 @@ def _without_clear_word(stem: str) -> str:
 
 def _before_hazy_word(stem: str) -> str:
     return stem[: mark.start()].rstrip(_SEPARATORS) if (mark := _HAZY.search(stem)) else ""
+
+
+def _before_first_underscore(stem: str) -> str:
+    return stem.partition("_")[0] if "_" in stem else ""
 
 
 def _before_number(stem: str) -> str:
@@ -79,14 +103,17 @@ RULES = (
     Rule("the same name", str),
     Rule("the same name but for hazy and GT or clear", lambda stem: unmarked(stem, _HAZY), _without_clear_word),
     Rule("the name before hazy or foggy", _before_hazy_word, _without_clear_word, cuts=True),
-    Rule("the name before the first _", lambda stem: stem.partition("_")[0] * ("_" in stem), cuts=True),
+    Rule("the name before the first _", _before_first_underscore, cuts=True),
     Rule("the name before the last _", lambda stem: stem.rpartition("_")[0], cuts=True),
     Rule("the name with GT or clear for its last number", _before_number, _without_clear_word, cuts=True),
     Rule("the same name but for input and target", partial(unmarked, words=_INPUT), partial(unmarked, words=_TARGET)),
+    Rule("the same name but for rain and norain", partial(unmarked, words=_RAIN), partial(unmarked, words=_NO_RAIN)),
+    Rule("the same name but for low and normal", partial(unmarked, words=_LOW), partial(unmarked, words=_NORMAL)),
+    Rule("the name before x2", lambda stem: stem.removesuffix("x2") if stem.endswith("x2") else ""),
 )
 
 
-def best_rule(hazy_stems: Collection[str], clear_stems: Collection[str]) -> Rule:
+def best_rule(hazy_stems: Collection[str], clear_stems: Collection[str], rules: Sequence[Rule] = RULES) -> Rule:
     """The rule that finds the most clear images, then pairs the most hazy ones, then comes first.
 
     Pairing every image is not enough: cutting `1_2` and `1_3` down to `1` does so even if a clear `1_2` exists.
@@ -97,7 +124,20 @@ def best_rule(hazy_stems: Collection[str], clear_stems: Collection[str]) -> Rule
         found = Counter(key for key in map(rule.hazy_key, hazy_stems) if key in known)
         return len(found), found.total()
 
-    return max(RULES, key=reach)
+    if all(map(_TILE.fullmatch, hazy_stems)) and all(map(_TILE.fullmatch, clear_stems)):
+        rules = [*rules, *map(_for_tiles, rules)]
+    return max(rules, key=reach)
+
+
+def _for_tiles(rule: Rule) -> Rule:
+    """Return the rule for sub-images: their scenes follow `rule`, and their tiles have the same number."""
+
+    def key(scene_key: Callable[[str], str], stem: str) -> str:
+        scene, tile = scene_and_tile(stem)
+        return shared + tile if (shared := scene_key(scene)) else ""
+
+    description = f"{rule.description}, and the same tile"
+    return Rule(description, partial(key, rule.hazy_key), partial(key, rule.clear_key), rule.cuts)
 
 
 def rule_from_templates(hazy: str | None, clear: str | None) -> Rule | None:

@@ -3,14 +3,26 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from os.path import commonprefix
 from pathlib import Path
-from posixpath import join, normpath
+from posixpath import join, normpath, splitext
 
 import numpy as np
 
 from ..images import natural_key
 from ..utils.errors import CasdyfError, one_line
-from .naming import HAZY_WORDS, RULES, Rule, best_rule, fold, folder_and_stem, says_clear, says_target, unmarked
+from .naming import (
+    HAZY_WORDS,
+    RULES,
+    Rule,
+    best_rule,
+    clear_ones,
+    fold,
+    folder_and_stem,
+    is_rain_layer,
+    scene_and_tile,
+    unmarked,
+)
 from .sources import Source
 
 MAX_BORDER = 16
@@ -86,6 +98,8 @@ def pair(hazy: Source, clear: Source, rule: Rule | None = None) -> tuple[Pairs, 
     hazy_root, clear_root = hazy.root.resolve(), clear.root.resolve()
     if hazy_root == clear_root:
         return _pair_names(*_two_sides(hazy, rule), hazy, clear, rule)
+    if hazy_root.parent == clear_root and (beside := [name for name in clear.names if "/" not in name]):
+        return _pair_names(hazy.names, beside, hazy, clear, rule)  # as Rain100L's clear images lie beside `rainy`
     if clear_root.is_relative_to(hazy_root) or hazy_root.is_relative_to(clear_root):
         raise CasdyfError(f"One of {hazy.root} and {clear.root} lies inside the other: name the two image folders.")
     return _pair_names(hazy.names, clear.names, hazy, clear, rule)
@@ -98,18 +112,31 @@ def listed_pairs(pairs: Pairs, meta_info_file: Path) -> Pairs:
     except (OSError, UnicodeDecodeError) as error:
         raise CasdyfError(f"Cannot read the meta_info_file {meta_info_file} as UTF-8: {one_line(error)}") from error
     listed = {normpath(re.sub(r"\s+\([\d, ]+\).*", "", x.strip()).replace("\\", "/")) for x in lines if x.strip()}
-    missing = listed.difference(*pairs)
+    known = {name for names in pairs for name in names}
+    paths = _from_the_root(listed, known)
+    missing = [path for name, path in paths.items() if name not in known]
     if missing or not listed:
         raise CasdyfError(f"{meta_info_file} lists {min(missing, default='nothing')}, which is no image of a pair.")
     clear_names = {clear for _, clear in pairs}  # where both sides have the same names, the list means these
-    return [(hazy, clear) for hazy, clear in pairs if clear in listed or (hazy in listed and hazy not in clear_names)]
+    return [(hazy, clear) for hazy, clear in pairs if clear in paths or (hazy in paths and hazy not in clear_names)]
+
+
+def _from_the_root(paths: Collection[str], known: set[str]) -> dict[str, str]:
+    """Map the end of each of `paths` to the whole, without as many leading folders as makes the most of them `known`.
+
+    Only folders that all paths share are dropped, so `test/gt/1.png` never passes for `train/gt/1.png` in one list.
+    """
+    shared_folders = commonprefix([path.split("/")[:-1] for path in paths])  # noqa: RUF071  (of lists, not of text)
+    choices = ({path.split("/", count)[-1]: path for path in paths} for count in range(len(shared_folders) + 1))
+    return max(choices, key=lambda ends: len(known.intersection(ends)))
 
 
 def _pair_names(
     hazy_names: Sequence[str], clear_names: Sequence[str], hazy: Source, clear: Source, rule: Rule | None
 ) -> tuple[Pairs, Rule]:
+    hazy_names = [name for name in hazy_names if not is_rain_layer(name)] or hazy_names
     stems = _stems(hazy_names)
-    rule = rule or best_rule(stems, _stems(clear_names))
+    rule = best_rule(stems, _stems(clear_names), [rule] if rule else RULES)
     partners = Partners(clear_names, clear.root, hazy_names, rule)
     pairs, unpaired = [], []
     for name, stem in zip(hazy_names, stems, strict=True):
@@ -138,7 +165,7 @@ def _stems(names: Iterable[str]) -> list[str]:
 
 def _two_sides(source: Source, rule: Rule | None) -> tuple[list[str], list[str]]:
     """The hazy and the clear names in a folder that holds both, as NH-HAZE's and BeDDE's do."""
-    clear = list(filter(says_clear, source.names)) or list(filter(says_target, source.names))
+    clear = clear_ones(source.names)
     if rule is not None:
         keys = {name: (rule.hazy_key(stem), rule.clear_key(stem)) for name in source.names for stem in _stems([name])}
         if any(hazy != key for hazy, key in keys.values()):  # the template that explains more of a name has it
@@ -152,15 +179,24 @@ def _two_sides(source: Source, rule: Rule | None) -> tuple[list[str], list[str]]
 
 
 def choose(names: Sequence[str], split: str, root: object) -> set[str]:
-    """The distinct `names` that `split` selects."""
+    """The distinct `names` that `split` selects. The sub-images of one scene stay together."""
     if split == "all":
         return set(names)
-    ordered = sorted(set(names), key=natural_key)
+    scenes = _scenes(names)
+    ordered = sorted(set(scenes.values()), key=natural_key)
     kind, _, number = split.rpartition("_")
     count = int(number)
     if count + (kind == "all_but_last") > len(ordered):
         raise CasdyfError(f"{root} has {len(ordered)} scenes, too few for split: {split}.")
-    return set({"first": ordered[:count], "last": ordered[-count:], "all_but_last": ordered[:-count]}[kind])
+    chosen = set({"first": ordered[:count], "last": ordered[-count:], "all_but_last": ordered[:-count]}[kind])
+    return {name for name, scene in scenes.items() if scene in chosen}
+
+
+def _scenes(names: Sequence[str]) -> dict[str, str]:
+    """Map each clear image to the one that it was cut from, or to itself unless all are tiles of several scenes."""
+    wholes = {name: scene_and_tile(splitext(name)[0])[0] for name in names}
+    are_tiles = all(wholes.values()) and len(set(wholes.values())) > 1
+    return wholes if are_tiles else {name: name for name in names}
 
 
 def trim_border(clear: np.ndarray, hazy: np.ndarray, clear_path: str, hazy_path: str) -> np.ndarray:

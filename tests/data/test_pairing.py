@@ -1,6 +1,7 @@
 """One rule pairs a whole set, and a missing partner is never replaced by another image."""
 
 from pathlib import Path
+from posixpath import splitext
 from unicodedata import normalize
 
 import pytest
@@ -27,6 +28,10 @@ NAMINGS = {
     "SateHaze1k": ("{n}-inputs.png", "{n}-targets.png"),
     "input and target": ("input_{n}.png", "target_{n}.png"),
     "input in names": ("hazy_input_{n}.png", "clear_input_{n}.png"),
+    "Rain100L": ("rain-{n:03}.png", "norain-{n:03}.png"),
+    "Rain200H": ("X2/norain-{n}x2.png", "norain-{n}.png"),
+    "RainDrop": ("{n}_rain.png", "{n}_clean.png"),
+    "LOL-v2": ("low{n:05}.png", "normal{n:05}.png"),
     "leading words": ("hazy_{n:03}.png", "clear_{n:03}.png"),
     "joined words": ("Hazy{n}.png", "GT{n}.png"),
     "numbered words": ("{n}_haze{v}.png", "{n}.png"),
@@ -67,6 +72,76 @@ def test_a_set_pairs_whole_and_a_missing_partner_is_named(naming, scenes, versio
     assert f"hazy/{hazy.format(n=scenes[0], v=1)} has no partner in clear" in str(refusal.value)
 
 
+def tile(name, number):
+    """As BasicSR's extract_subimages.py names it."""
+    stem, suffix = splitext(name)
+    return f"{stem}_s{number:03}{suffix}"
+
+
+@pytest.mark.parametrize("naming", NAMINGS)
+@given(st.lists(st.integers(1, 25), min_size=2, max_size=4, unique=True), st.sampled_from([2, 12, 1000]))
+def test_sub_images_pair_by_scene_and_tile(naming, scenes, last_tile):
+    hazy, clear = NAMINGS[naming]
+    wholes = {hazy.format(n=n, v=v): clear.format(n=n) for n in scenes for v in (1, 2)}
+    expected = {tile(name, at): tile(partner, at) for name, partner in wholes.items() for at in (1, last_tile)}
+    clear_names = list(dict.fromkeys(expected.values()))
+    assert paired(expected, clear_names) == expected
+    with pytest.raises(CasdyfError, match=r"_s001\.\w+ has no partner in clear"):
+        paired(expected, clear_names[1:])
+
+
+def test_templates_name_the_scenes_of_sub_images():
+    pairs = [(f"raw_{n}_dense_s00{at}.png", f"ref_{n}_s00{at}.png") for n in (1, 2) for at in (1, 2)]
+    files = [file for hazy, clear in pairs for file in (f"hazy/{hazy}", f"clear/{clear}")]
+    assert on_disk(files, filename_tmpl="raw_{}_*", filename_tmpl_gt="ref_{}").pairs == pairs
+
+
+def test_a_split_keeps_the_sub_images_of_a_scene_together():
+    files = [f"{side}/{n}_s00{at}.png" for side in ("hazy", "clear") for n in (9, 10) for at in (1, 2)]
+    assert [clear for _, clear in on_disk(files, split="last_1").pairs] == ["10_s001.png", "10_s002.png"]
+    assert [clear for _, clear in on_disk([], split="all_but_last_1").pairs] == ["9_s001.png", "9_s002.png"]
+
+
+RAIN100L = "norain-001.png rainregion-001.png rainstreak-001.png rainy/rain-001.png"
+
+
+@pytest.mark.parametrize(
+    ("files", "hazy_root", "expected"),
+    [
+        (RAIN100L, "set/rainy", ("rain-001.png", "norain-001.png")),
+        (RAIN100L, "set", ("rainy/rain-001.png", "norain-001.png")),
+        ("data/0_rain.png gt/0_clean.png", "set", ("data/0_rain.png", "gt/0_clean.png")),
+        ("Low/low00690.png Normal/normal00690.png", "set", ("Low/low00690.png", "Normal/normal00690.png")),
+    ],
+)
+def test_rain_and_low_light_pair_in_the_folders_that_they_come_in(files, hazy_root, expected):
+    assert on_disk([f"set/{name}" for name in files.split()], hazy_root, "set").pairs == [expected]
+
+
+def test_a_clear_root_that_holds_only_folders_may_not_lie_above_the_hazy_one():
+    with pytest.raises(CasdyfError, match="lies inside the other"):
+        on_disk(["ITS/hazy/1_1_0.9.png", "ITS/trans/1_1.png"], "ITS/hazy", "ITS")
+
+
+def listing(*lines):
+    Path("meta.txt").write_text("\n".join(lines), encoding="utf-8")
+    files = [f"{side}/{name}.png" for side in ("hazy", "clear") for name in ("a/1", "b/1", "b/2")]
+    return [clear for _, clear in on_disk(files, meta_info_file="meta.txt").pairs]
+
+
+@pytest.mark.parametrize("above", ["clear/", "hazy/", "../ITS/clear/", "/data/ITS/clear/", "D:\\my data\\clear\\"])
+def test_a_meta_info_files_paths_may_start_above_the_root(above):
+    assert listing(f"{above}b/1.png (24,32,3)") == ["b/1.png"]
+    assert listing(f"{above}a/1.png", f"{above}b/2.png") == ["a/1.png", "b/2.png"]
+
+
+def test_a_meta_info_files_path_never_passes_for_another_folders():
+    with pytest.raises(CasdyfError, match=r"lists clear/c/1\.png, which is no image"):
+        listing("clear/a/1.png", "clear/c/1.png")
+    with pytest.raises(CasdyfError, match=r"lists test/b/1\.png, which is no image"):
+        listing("train/a/1.png", "test/b/1.png")
+
+
 @pytest.mark.parametrize(
     ("hazy", "clear", "message"),
     [
@@ -78,6 +153,10 @@ def test_a_set_pairs_whole_and_a_missing_partner_is_named(naming, scenes, versio
         ("01_hazy.png 01_dehazed.png", "01_GT.png", r"01_dehazed\.png has no partner"),
         ("1.png 2.png", "1_1_0.9.png 1_2_0.8.png 2_1_0.9.png", "swapped"),
         ("01_GT.png", "01_hazy.png", "swapped"),
+        ("norain-001.png", "rain-001.png", "swapped"),
+        ("norain-1.png", "norain-1x2.png", "swapped"),
+        ("0_clean.png", "0_rain.png", "swapped"),
+        ("normal00001.png", "low00001.png", "swapped"),
         ("raw_1.png", "ref_1.png", r"None of the 1 .* ref_1\.png\. .*filename_tmpl.*\)\.$"),
     ],
 )
