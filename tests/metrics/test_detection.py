@@ -6,7 +6,9 @@ import json
 import re
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ import torch
 import yaml
 from basicsr.utils.registry import METRIC_REGISTRY
 from support import TORCHRUN, TWO_RANKS, casdyf, evaluate, read_csv, save, scene, shell, train
+from torchvision.ops import box_convert
 
 from casdyf_basicsr.metrics import detection
 from casdyf_basicsr.metrics.choosing import open_metric
@@ -85,11 +88,14 @@ def write(path, text):
 
 
 def write_voc(labels, names=SPELT, difficult=(), size=(WIDTH, HEIGHT)):
-    """`labels` holds each image's rows of class and corners."""
+    """`labels` holds each image's rows of class and corners. VOC counts pixels from 1."""
     entry = "<object><name>{}</name><difficult>{:d}</difficult><bndbox>{}</bndbox></object>\n"
     corners = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
     for image, rows in labels.items():
-        objects = "".join(entry.format(names[x[0]], x in difficult, corners.format(*x[1:])) for x in rows)
+        objects = ""
+        for row in rows:
+            kind, left, top, right, bottom = row
+            objects += entry.format(names[kind], row in difficult, corners.format(left + 1, top + 1, right, bottom))
         sides = "<size><width>{}</width><height>{}</height></size>".format(*size)
         write(f"voc/{image}.xml", f"<annotation>{sides}\n{objects}</annotation>")
     return "voc"
@@ -190,6 +196,114 @@ def test_crowds_are_ignored_as_by_pycocotools_and_difficult_objects_as_in_voc(kn
     assert map50(folder, ["a"])["map50"] == pytest.approx(0.5)
 
 
+@pytest.mark.parametrize("hard", [[3, 30, 0, 50, 20], [3, 4, 0, 24, 20]], ids=["apart", "overlapping"])
+def test_every_detection_whose_best_label_is_difficult_is_ignored(known, hard):
+    easy = [3, 0, 0, 20, 20]
+    folder = write_voc({"a": [easy, hard]}, difficult=[hard])
+    on_hard = [[3, confidence, *hard[1:]] for confidence in (0.9, 0.8, 0.7)]
+    known.found[0] = [*on_hard, [3, 0.5, *easy[1:]]]
+    assert map50(folder, ["a"])["map50"] == pytest.approx(1)
+    known.found[0] = on_hard  # even where they overlap the easy one enough, they don't find it
+    assert map50(folder, ["a"])["map50"] == 0
+
+
+def test_vocs_corners_count_from_1(known):
+    corners = "<xmin>11</xmin><ymin>21</ymin><xmax>12</xmax><ymax>22</ymax>"
+    write("voc/a.xml", f"<annotation><object><name>car</name><bndbox>{corners}</bndbox></object></annotation>")
+    known.found[0] = [[3, 0.9, 10, 20, 12, 22]]
+    assert map50("voc", ["a"])["map50"] == pytest.approx(1)
+
+
+def test_a_yolo_polygon_counts_as_the_box_around_it(known):
+    write("labels/classes.txt", "car")
+    write("labels/a.txt", "0 0.25 0.5 0.5 0.25 0.75 0.75\n0 0.125 0.125 0.25 0.25\n")
+    metric = open_metric("map50", {"labels": "labels"}, "metrics")
+    picture = torch.zeros(3, HEIGHT, WIDTH)
+    boxes = metric.boxes(metric.value(Sample(picture, picture, None, "a.png", torch.device("cpu"))))
+    assert [box.corners for box in boxes] == [(16, 12, 48, 36), (0, 0, 16, 12)]
+
+
+@pytest.mark.parametrize("folder", ["cvat", "cvat/obj_train_data"])
+def test_lists_of_images_and_read_me_files_are_no_labels(known, folder):
+    write("cvat/obj.names", "car\n")
+    write("cvat/train.txt", "data/obj_train_data/train.png\n")
+    write("cvat/obj_train_data/train.txt", "0 0.5 0.5 0.5 0.5\n")  # of an image called train
+    known.found[0] = [[3, 0.9, 16, 12, 48, 36]]
+    assert map50(folder, ["train"])["map50"] == pytest.approx(1)
+    write(f"{folder}/README.dataset.txt", "Cars in fog\n")
+    assert map50(folder, ["train"])["map50"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "message"),
+    [
+        ("labels/a.txt", "0 0.5 0.5 0.2 0.2 0.9", "a box needs four numbers"),
+        ("labels/a.txt", "0 0.1 0.1 nan 0.1 0.4 0.5", "a box needs four numbers"),
+        ("data.yaml", "names: [car]\nkpt_shape: [1, 2]", "its labels hold keypoints"),
+    ],
+)
+def test_what_is_neither_box_nor_polygon_is_refused(known, file, text, message):
+    write("labels/a.txt", "0 0.5 0.5 0.2 0.2 0.5 0.5")
+    write(file, text)
+    with pytest.raises(CasdyfError, match=f"Cannot read {file} .*{message}"):
+        map50("labels", ["a"])
+
+
+@pytest.mark.parametrize("write_labels", [write_coco, write_voc])
+def test_boxes_in_fractions_are_refused_where_pixels_belong(known, write_labels):
+    with pytest.raises(CasdyfError, match=r"The boxes in (coco\.json|voc) are fractions"):
+        map50(write_labels({"a": [[3, 0.25, 0.25, 0.75, 0.75]]}), ["a"])
+
+
+@pytest.mark.parametrize("width", ["null", '"wide"'])
+def test_a_coco_image_needs_its_size(known, width):
+    flat("hazy", "a", 0)
+    file = Path(write_coco({"a": [[3, 0, 0, 9, 9]]}))
+    file.write_text(file.read_text().replace(f'"width": {WIDTH}', f'"width": {width}'))
+    with pytest.raises(CasdyfError, match=rf"coco\.json .* height of val2017/a\.jpg must be numbers, not {width} and"):
+        compare("--hazy hazy --labels coco.json --metrics map50 levels")
+
+
+@pytest.mark.parametrize(
+    ("classes", "message"),
+    [
+        ("motorbkie=", "unknown class 'motorbkie'; did you mean 'motorbike'"),
+        ("1=car", r"yolo/data\.yaml.*unknown class '1'"),
+        ("motorbike=motorcylce", "the detector has no such class.*did you mean 'motorcycle'"),
+        ("car=person,car=", "'car' is given twice"),
+        ({"Car": "person", "car": None}, "'car' is given twice"),
+    ],
+)
+def test_an_entry_of_classes_that_would_do_nothing_is_refused(known, classes, message):
+    with pytest.raises(CasdyfError, match=message):
+        map50(write_yolo({"a": [[3, 0, 0, 9, 9]]}), ["a"], classes=classes)
+
+
+@pytest.mark.parametrize("write_labels", [write_yolo, write_coco])
+def test_a_listed_class_without_boxes_may_be_mapped(known, write_labels):
+    known.found[0] = [[3, 0.9, 0, 0, 9, 9]]
+    assert map50(write_labels({"a": [[3, 0, 0, 9, 9]]}), ["a"], classes="motorbike=")["map50"] == pytest.approx(1)
+
+
+def test_a_stray_list_of_classes_is_never_used(known):
+    known.found[0] = [[3, 0.9, 0, 0, 9, 9]]
+    folder = write_yolo({"a": [[3, 0, 0, 9, 9]]})
+    write("yolo/classes.txt", "cat\nperson\n")
+    assert map50(folder, ["a"])["map50"] == pytest.approx(1)
+    write("yolo/labels/classes.txt", "cat\nperson\n")
+    with pytest.raises(CasdyfError, match=r"labels/classes\.txt and yolo/data\.yaml name the classes differently"):
+        map50(folder, ["a"])
+    Path("yolo/labels/classes.txt").unlink()
+    Path("yolo/data.yaml").unlink()
+    with pytest.raises(CasdyfError, match=r"class 1 has no name, since no classes\.txt lies in or beside"):
+        map50(folder, ["a"])
+
+
+def test_compare_says_where_the_class_names_came_from(known):
+    output, _ = compare(f"--hazy hazy --labels {write_yolo(random_set(known, 0, 2))} --metrics map50 better")
+    assert output.count("classes are from yolo/data.yaml") == 1
+
+
 def test_classes_are_mapped_or_left_out_by_the_user_and_never_guessed_from_numbers(known):
     labels = random_set(known, 0)
     whole = map50(write_yolo(labels), labels)
@@ -244,7 +358,7 @@ def test_only_the_sets_with_labels_are_scored_by_detection(known):
         (lambda: Path("voc/1.xml").unlink(), r"1\.png has no labels in voc"),
         (lambda: write_voc({"1": [[3, 70, 0, 90, 9]]}), r"1\.png, of 64×48: the car .* voc/1\.xml lies outside"),
         (lambda: write_voc({"1": [[3, 9, 0, 3, 9]]}), r"1\.png.*corners swapped"),
-        (lambda: write_voc({"1": [[3, 0, "nan", 3, 9]]}), r"Cannot read voc/1\.xml"),
+        (lambda: write_voc({"1": [[3, 0, np.nan, 3, 9]]}), r"Cannot read voc/1\.xml"),
         (lambda: write_voc({"1": []}, size=(HEIGHT, WIDTH)), r"1\.png is 64×48, but voc/1\.xml labels it at 48×64"),
         (lambda: write("voc/1.xml", "<annotation><obj"), r"Cannot read voc/1\.xml"),
         (lambda: flat("hazy", "night/1", 0), r"1\.png and night/1\.png would have the same labels"),
@@ -318,6 +432,56 @@ def test_a_detector_that_lacks_weights_is_refused(tiny_detector):
     save_file({key: x.clone() for key, x in load_file(file).items() if "bbox" not in key}, file)
     with pytest.raises(CasdyfError, match=r"headless: it has no weights for bbox"):
         load_detector("./headless", None)
+
+
+def find_what_is_bright(heeds_mask, pixel_values, pixel_mask=None):
+    """A perfect detector. If it heeds a mask, as DETR does and RT-DETR doesn't, it measures the unpadded part alone."""
+    bright = pixel_values[0, 0] > 1
+    height, width = bright.shape
+    if heeds_mask and pixel_mask is not None:
+        height, width = pixel_mask[0, :, 0].sum(), pixel_mask[0, 0].sum()
+    rows, columns = bright.nonzero().T
+    corners = torch.stack([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
+    box = box_convert(corners / torch.tensor([width, height] * 2), "xyxy", "cxcywh")
+    return SimpleNamespace(logits=torch.tensor([[[9.0, 0, 0]]]), pred_boxes=box[None, None])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("heeds_mask", [False, True])
+@pytest.mark.parametrize("size", [None, 128])
+@pytest.mark.parametrize("shape", [(48, 96), (96, 48)])
+def test_a_processor_that_pads_leaves_boxes_where_they_are(tiny_detector, tmp_path, shape, size, heeds_mask):
+    import transformers
+
+    folder = str(shutil.copytree(tiny_detector, tmp_path / "padding"))
+    sizes = {"size": {"max_height": 64, "max_width": 64}, "pad_size": {"height": 64, "width": 64}}
+    transformers.DetrImageProcessor(do_pad=True, **sizes).save_pretrained(folder)
+    detector = load_detector(folder, size)
+    detector._model.forward = partial(find_what_is_bright, heeds_mask)
+    picture = np.zeros((*shape, 3), np.uint8)
+    picture[12:36, 18:42] = 255
+    assert detector(picture, torch.device("cpu"))[0, 2:] == pytest.approx([18, 12, 42, 36], abs=1)
+
+
+@pytest.mark.slow
+def test_a_size_that_the_detector_cannot_take_is_refused_when_it_is_loaded(tmp_path):
+    import transformers
+
+    backbone = transformers.RTDetrResNetConfig(
+        embedding_size=8, hidden_sizes=[8] * 4, depths=[1] * 4, out_indices=[2, 3, 4]
+    )
+    widths = dict.fromkeys(["encoder_hidden_dim", "encoder_ffn_dim", "decoder_ffn_dim", "d_model"], 16)
+    channels = {"encoder_in_channels": [8] * 3, "decoder_in_channels": [16] * 3}
+    config = transformers.RTDetrConfig(backbone_config=backbone, decoder_layers=1, num_queries=4, **widths, **channels)
+    transformers.RTDetrForObjectDetection(config).save_pretrained(tmp_path)
+    transformers.RTDetrImageProcessor().save_pretrained(tmp_path)
+    assert len(load_detector(str(tmp_path), 128)(scene(0), torch.device("cpu"))) == 4
+    with pytest.raises(CasdyfError, match=r"fails at size: 500\. Many detectors need a multiple of 32"):
+        load_detector(str(tmp_path), 500)
+
+    transformers.RTDetrImageProcessor(do_resize=False).save_pretrained(tmp_path)
+    with pytest.raises(CasdyfError, match="does not resize images, so it takes no size"):
+        load_detector(str(tmp_path), 64)
 
 
 def write_options(metrics, **keys):

@@ -1,41 +1,29 @@
 """The metric `map50`: how well one fixed detector finds the labelled objects in a method's results."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import Field
 
 from ...images import to_array
-from ...utils.checked import Checked, check, unknown
-from ...utils.errors import CasdyfError, Faults
+from ...utils.checked import Checked, check
+from ...utils.errors import CasdyfError
 from ...utils.hashing import digest
 from ..scoring import Box, Metric, Sample
 from .average_precision import CLASS, average_precisions, match
+from .classes import Classes, map_classes
 from .detector import DEFAULT, load_detector
 from .labels import ImageLabels, image_key, read_labels
 
 TYPE = "map50"
 _DRAWN_CONFIDENCE = 0.5
-_SLACK = 1.01  # VOC counts pixels from 1, and YOLO's fractions are rounded
-_VOC_TO_COCO = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
-
-
-def _as_mapping(classes: Any) -> Any:
-    """Expand `motor=motorcycle,sign=`."""
-    if not isinstance(classes, str):
-        return classes
-    if not all("=" in part for part in classes.split(",")):
-        raise ValueError(f"expected LABEL=CLASS,LABEL=CLASS and so on, not {classes!r}")
-    return dict(part.rsplit("=", 1) for part in classes.split(","))
-
-
-Classes = Annotated[dict[str, str | None], BeforeValidator(_as_mapping)]
+_SLACK = 1.01  # many VOC files count pixels from 0 after all, and YOLO's fractions are rounded
+_MAX_SIZE = 4096
 
 
 class DetectionSettings(Checked):
@@ -44,39 +32,25 @@ class DetectionSettings(Checked):
     classes: Classes = Field(default_factory=dict)
     """The detector's name for a class of the labels. None leaves the class out."""
     detector: str = DEFAULT
-    size: PositiveInt | None = None
+    size: int | None = Field(None, gt=0, le=_MAX_SIZE)
 
 
 class MeanAveragePrecision(Metric):
     def __init__(self, arguments: Mapping[str, Any], at: str) -> None:
         settings = check(DetectionSettings, arguments, at)
         self._root = Path(settings.labels).expanduser()
-        self._labels = read_labels(self._root)
+        labels = read_labels(self._root)
+        self._labels = labels.images
         self._by_file_name = defaultdict(list)
         for key in self._labels:
             self._by_file_name[key.rpartition("/")[2]].append(key)
         self._images: dict[str, str] = {}
         self._detector = load_detector(settings.detector, settings.size)
-        self._classes = self._map_classes(settings.classes)
+        self._classes = map_classes(labels, settings.classes, self._detector.classes)
         contents = {"hash": digest(self._detector.hash, self._classes, self._labels)}
         super().__init__(self._match, False, "higher", type(self), contents, summarize=self._summarize)
         self.description = f"that of {settings.detector}, on the labels in {settings.labels}"
-
-    def _map_classes(self, given: Mapping[str, str | None]) -> dict[str, int | None]:
-        """Return the detector's number for each class of the labels, or None to leave it out."""
-        numbers = {_normalised(name): number for number, name in self._detector.classes.items()}
-        files = {label.name: image.file for image in self._labels.values() for label in image.labels}
-        given = {_normalised(name): target for name, target in given.items()}
-        classes, faults = {}, Faults()
-        for name, file in files.items():
-            target = given.get(_normalised(name), name or "?")
-            classes[name] = numbers.get(_normalised(target)) if target else None
-            if target and classes[name] is None:
-                known = set(self._detector.classes.values())
-                problem = f"class {name} has no name" if target.isdecimal() else unknown("class", target, known)
-                faults.add(f"{file}: {problem}. Map it with --classes '{name}=CLASS', or leave it out with '{name}='.")
-        faults.raise_any()
-        return classes
+        self._notes = [f"The names of the labels' classes are from {labels.names_file}."] if labels.names_file else []
 
     def _labels_of(self, name: str) -> ImageLabels:
         """Find an image's labels by its path in the set. Failing that, either side may have more folders in front."""
@@ -104,7 +78,7 @@ class MeanAveragePrecision(Metric):
         return np.array([[kind, x.difficult, *scale * x.corners, x.crowd] for kind, x in kept], float).reshape(-1, 7)
 
     def check_image(self, name: str, height: int, width: int) -> list[str]:
-        warnings = []
+        warnings = list(self._notes)
         for kind, _, left, top, right, bottom, _ in self._boxes(name, height, width).tolist():
             box = f"{self._detector.classes[int(kind)]} from ({left:.0f}, {top:.0f}) to ({right:.0f}, {bottom:.0f})"
             box = f"{name}, of {width}×{height}: the {box} in {self._labels_of(name).file}"
@@ -135,9 +109,3 @@ class MeanAveragePrecision(Metric):
             elif confidence >= _DRAWN_CONFIDENCE:
                 boxes.append(Box("right" if matched else "wrong", f"{name} {confidence:.2f}", corners))
         return boxes
-
-
-def _normalised(name: str) -> str:
-    """Spell a class so that `Dining Table` and `diningtable` agree, and VOC's names with COCO's."""
-    name = re.sub(r"[\W_]", "", name.casefold())
-    return _VOC_TO_COCO.get(name, name)

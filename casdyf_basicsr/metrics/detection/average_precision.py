@@ -6,9 +6,13 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
+import torch
+from torchvision.ops import box_iou
 
 CLASS, CONFIDENCE, CORNERS, MATCHED = 0, 1, slice(2, 6), 6
 """The columns of an image's matches. There is a row for each detection, and one without confidence for each label."""
+_DIFFICULT, _CROWD = 1, 6  # columns of the labels
+_LEAST_IOU = 0.5
 
 
 def match(detections: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -16,6 +20,8 @@ def match(detections: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
     A difficult or crowd label is left out, with the detections that fit it.
     """
+    detections = detections[~_on_difficult_labels(detections, labels)]
+    labels = labels[labels[:, _DIFFICULT] == 0]
 
     def entries(rows: np.ndarray) -> list[dict[str, Any]]:
         return [
@@ -24,8 +30,7 @@ def match(detections: np.ndarray, labels: np.ndarray) -> np.ndarray:
         ]
 
     found = [entry | {"score": row[CONFIDENCE]} for entry, row in zip(entries(detections), detections, strict=True)]
-    # An area outside the evaluated range is pycocotools' way to ignore a label that is no crowd.
-    truth = [x | {"area": -row[1], "iscrowd": int(row[6])} for x, row in zip(entries(labels), labels, strict=True)]
+    truth = [entry | {"iscrowd": int(row[_CROWD])} for entry, row in zip(entries(labels), labels, strict=True)]
     rows = []
     for result in filter(None, _evaluate(truth, found).evalImgs):
         for id_, hit, ignored in zip(result["dtIds"], result["dtMatches"][0], result["dtIgnore"][0], strict=True):
@@ -33,6 +38,16 @@ def match(detections: np.ndarray, labels: np.ndarray) -> np.ndarray:
         for id_, hit, ignored in zip(result["gtIds"], result["gtMatches"][0], result["gtIgnore"], strict=True):
             rows += [] if ignored else [[labels[id_ - 1, CLASS], np.nan, *labels[id_ - 1, CORNERS], hit > 0]]
     return np.array(rows, float).reshape(-1, 7)
+
+
+def _on_difficult_labels(detections: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Mark each detection whose best label is difficult. VOC ignores them all, and pycocotools would ignore one."""
+    if not len(labels):
+        return np.zeros(len(detections), bool)
+    overlaps = box_iou(torch.from_numpy(detections[:, CORNERS]), torch.from_numpy(labels[:, CORNERS])).numpy()
+    fits = (detections[:, None, CLASS] == labels[:, CLASS]) & (overlaps >= _LEAST_IOU)
+    best = np.where(fits, overlaps, 0).argmax(1)
+    return fits.any(1) & (labels[best, _DIFFICULT] == 1)
 
 
 def average_precisions(matches: Sequence[np.ndarray]) -> dict[int, float]:
@@ -65,7 +80,8 @@ def _evaluate(truth: list[dict], found: list[dict], classes: Sequence[int] = (),
             side.dataset = {"images": [{"id": 0}], "categories": categories, "annotations": annotations}
             side.createIndex()
         evaluation = COCOeval(*sides, "bbox")
-        evaluation.params.iouThrs, evaluation.params.areaRng = np.array([0.5]), [[0, 1]]
+        evaluation.params.iouThrs = np.array([_LEAST_IOU])
+        evaluation.params.areaRng = [[0, 1]]
         evaluation.params.maxDets = [most_detections]
         evaluation.evaluate()
     return evaluation
