@@ -1,9 +1,11 @@
+import re
 from pathlib import Path
 
 from setuptools import find_packages, setup
 from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "casdyf_basicsr/__init__.py").read_text(encoding="utf-8"))[0]
 STARTUP_LINE = "import casdyf_basicsr\n"
 
 
@@ -22,7 +24,7 @@ class BuildWithHookAndOptions(build_py):
 
 setup(
     name="casdyf-basicsr",
-    version="0.4.0",
+    version=VERSION,
     description="CasDyF-Net image dehazing as a BasicSR plugin",
     long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -30,7 +32,7 @@ setup(
     python_requires=">=3.11",
     packages=find_packages(include=["casdyf_basicsr*"]),
     package_data={
-        "casdyf_basicsr": ["py.typed", "code_hashes.json"],
+        "casdyf_basicsr": ["py.typed"],
         "casdyf_basicsr.data": ["*.npy"],
         "casdyf_basicsr.app": ["examples/*", "static/*"],
         "casdyf_basicsr.workflows.compare": ["*.jinja", "*.csv"],
@@ -57,6 +59,7 @@ setup(
         "rich>=13",
         "safetensors>=0.4",
         "scikit-image>=0.22",
+        "scipy>=1.11",
         "setuptools>=70.1; python_version >= '3.12'",
         "simplejpeg>=1.8",
         "tifffile>=2024.8.10",
@@ -82,6 +85,7 @@ setup(
             "hypothesis>=6.100",
             "openvino>=2026",
             "playwright>=1.60",
+            "schedulefree>=1.4",
             "wandb>=0.32",
         ],
         "lint": ["ruff", "mypy", "import-linter", "types-PyYAML"],

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .inference import FrameDehazer, dehaze
     from .weights import load_network
 
+__version__ = "0.5.0"
 __all__ = ["Contract", "FrameDehazer", "accelerate", "dehaze", "load_network"]
 _HOMES = {
     "Contract": ".archs",

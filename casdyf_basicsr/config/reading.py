@@ -14,7 +14,7 @@ from typing import Any
 
 from ..utils.errors import CasdyfError, one_line
 from ..utils.files import write_atomically
-from ..utils.own_code import PACKAGE
+from ..utils.modules import PACKAGE
 from .values import BARE, MOST_CHARACTERS, Parser, is_text
 
 # A wheel carries the shipped option files inside the package; a checkout has them beside it.

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from hashlib import sha256
 from pathlib import Path, PurePath
@@ -51,6 +51,8 @@ class SetDigest:
     """A digest of all the names."""
     samples: list[str | None]
     """Digests of a few files. None stands for a damaged one, which may be repaired without changing the set."""
+    depth_samples: list[str | None] = field(default_factory=list)
+    """The same for a few depth maps. Versions before 0.5.0 recorded none."""
 
     @classmethod
     def of(cls, dataset: Any) -> "SetDigest":
@@ -63,10 +65,12 @@ class SetDigest:
         elif type(dataset).__module__.startswith("basicsr.") and isinstance(getattr(dataset, "paths", None), list):
             rows = [list(row.values()) if isinstance(row, dict) else [row] for row in dataset.paths]
             rows.sort(key=lambda row: PurePath(row[0]).name)
-            sides = [(paths, lambda path: Path(path).read_bytes()) for paths in zip(*rows, strict=True)]
+            sides = [(paths, _file_content) for paths in zip(*rows, strict=True)]
             names = [PurePath(path).stem for row in rows for path in row]
         samples = [_sampled(read, name) for files, read in sides for name in _spread(files)]
-        return cls(len(dataset), _digest("\n".join(names).encode("utf-8", "surrogateescape")), samples)
+        maps = dataset.depth_files() if hasattr(dataset, "depth_files") else []
+        depth_samples = [_sampled(_file_content, file) for file in _spread(maps)]
+        return cls(len(dataset), _digest("\n".join(names).encode("utf-8", "surrogateescape")), samples, depth_samples)
 
     def difference(self, now: "SetDigest") -> str | None:
         """How `now` differs from this set, in a few words."""
@@ -74,14 +78,24 @@ class SetDigest:
             return f"{now.count} images"
         if self.names != now.names:
             return f"{now.count} images with other names"
-        if any(old and new and old != new for old, new in zip(self.samples, now.samples, strict=False)):
+        if _differ(self.samples, now.samples):
             return f"{now.count} images with the same names and other content"
+        if _differ(self.depth_samples, now.depth_samples):
+            return f"{now.count} images with other depth maps"
         return None
+
+
+def _differ(before: Sequence[str | None], after: Sequence[str | None]) -> bool:
+    return any(old and new and old != new for old, new in zip(before, after, strict=False))
+
+
+def _file_content(path: str) -> bytes:
+    return Path(path).read_bytes()
 
 
 def _spread(files: Sequence[str]) -> list[str]:
     last = len(files) - 1
-    return list(dict.fromkeys(files[last * at // (_SAMPLED_FILES - 1)] for at in range(_SAMPLED_FILES)))
+    return list(dict.fromkeys(files[last * at // (_SAMPLED_FILES - 1)] for at in range(_SAMPLED_FILES) if files))
 
 
 def _whole_content(source: Source, name: str) -> bytes:

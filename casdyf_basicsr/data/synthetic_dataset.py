@@ -107,6 +107,10 @@ class SyntheticHazeDataset(Dataset[Item]):
         """The source, with the names that the items use, in order. Resuming compares them."""
         return [(self.clear, self.names)]
 
+    def depth_files(self) -> list[str]:
+        """The paths of the depth maps that the items use, in order."""
+        return [str(self._depth_maps[name]) for name in self.names if name in self._depth_maps]
+
     def _without_or_only_sots(self, has_depth: bool) -> list[str]:
         settings, names = self.settings, self.clear.names
         must_leave_out = has_depth and settings.phase == "train" and not settings.keep_test_scenes

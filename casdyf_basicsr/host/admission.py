@@ -108,7 +108,7 @@ def leave_out_test_scenes(opt: Options, datasets: dict[str, Any], key: str) -> b
     if not hasattr(training, "leave_out") or training.settings.keep_test_scenes:
         return False
     named = {section["name"]: datasets[at] for at, section in opt["datasets"].items() if section["phase"] != "train"}
-    tests = {name: x for name, x in named.items() if name in opt["test_sets"] and hasattr(x, "leave_out") and x.clear}
+    tests = {name: x for name, x in named.items() if name in opt["test_sets"] and hasattr(x, "leave_out")}
     if opt["test_sets"] and not tests:
         logger.info("None of test_sets is among the validation sets, so no test scene is left out of training.")
     remedy = f"To train on them, set datasets.{key}.keep_test_scenes: true."

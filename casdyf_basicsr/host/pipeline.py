@@ -89,7 +89,7 @@ class Run:
         opt.setdefault("auto_resume", self.args.auto_resume)
         if on_first_rank(self.files.root.exists):  # a live run's files could change while we read them
             on_first_rank(self.files.lock)
-        resumption = Resumption.find(self.files, opt["auto_resume"], opt["path"].get("resume_state"))
+        resumption = Resumption.find(self.files, opt["auto_resume"], opt["path"])
         if resumption is not None:
             self._point_at(resumption, opt)
         self._try_inputs(opt, model=resumption is None)  # on resuming, what has changed is the better message
@@ -97,6 +97,11 @@ class Run:
         self.experiment = on_first_rank(lambda: Experiment.of(self._resolved(), opt["world_size"], self.datasets))
         if resumption is not None:
             on_first_rank(lambda: resumption.check(self.experiment, self.datasets, left_out))
+            for name in on_first_rank(lambda: resumption.replaced_networks):
+                del resumption.state["checkpoints"][name]
+                opt["path"] |= {
+                    key: self.options["path"][key] for key in (f"pretrain_network_{name}", f"param_key_{name}")
+                }
             self._try_inputs(opt, sets=False)
             if on_first_rank(lambda: resumption.branches_off):
                 self.make_folders(opt)
@@ -126,7 +131,6 @@ class Run:
             save_options(self._resolved(), Path(root, f"{Path(opt_file).stem}{f'_from_{step}' if step else ''}.yml"))
             if self.opt["is_train"]:
                 self.experiment.record(Path(root), step)
-                record_code(self.files, step, self.opt)
 
     def opened_set(self, section: Options) -> Any:
         """Each set was opened for the checks, and a large one takes a while."""
@@ -159,6 +163,9 @@ class Run:
         set_random_seed(opt["manual_seed"])
         model_class = lookup("MODEL", opt["model_type"], "model_type")
         model = (model_class if self.uses_our_model else with_repairs(model_class))(copy.deepcopy(opt))
+        if opt["is_train"] and ranks.rank() == 0:  # not sooner, since pretrained weights may say which network it is
+            built = {f"network_{name}": section for name, section in getattr(model, "sections", {}).items()}
+            record_code(self.files, self.state["iter"] if self.state else 0, opt | built)
         if not opt["num_gpu"]:
             self.cleanup.callback(reuse_freed_memory(opt["is_train"]))
         if opt["is_train"] and self.uses_our_model:

@@ -162,7 +162,7 @@ class DehazeModel(ResumableModel):
         return [float(group["lr"]) for optimizer in self.optimizers for group in optimizer.param_groups]
 
     def _seed(self, stream: int, step: int) -> None:
-        """Make the random numbers depend on the step and the rank alone, so that resuming needs no generator's state."""
+        """Make random numbers depend on the step and the rank alone, so that resuming needs no generator's state."""
         sequence = np.random.SeedSequence([self.opt["manual_seed"], stream, step, ranks.rank()])
         for_torch, for_python, for_numpy = sequence.generate_state(3).tolist()
         torch.manual_seed(for_torch)

@@ -171,12 +171,14 @@ def _refuse_swallowed_keys(optimizer: Any, settings: OptimizerSettings, at: str)
     known = {*getattr(optimizer, "defaults", ()), *vars(optimizer)}
     for kind in type(optimizer).__mro__[:-1]:
         known |= inspect.signature(kind.__init__).parameters.keys()  # type: ignore[misc]
-    given = {key: at for key in settings.arguments}
+    given = dict.fromkeys(settings.arguments, at)
     if any(rule.weight_decay for rule in settings.param_groups or []):
         given["weight_decay"] = f"{at}.param_groups"
     for key, place in given.items():
         if key not in known:
-            raise CasdyfError(f"{place}: {settings.type} has no setting {key!r}. To drop an inherited key, set it to ~.")
+            raise CasdyfError(
+                f"{place}: {settings.type} has no setting {key!r}. To drop an inherited key, set it to ~."
+            )
 
 
 def _group(settings: OptimizerSettings, rule: ParamGroup | None, use_muon: bool) -> dict[str, Any]:

@@ -92,7 +92,7 @@ class ResumableModel(BaseModel):
         self.step.update.load_state_dict(resume_state)
         self.steps_done, self.best.records = resume_state["iter"], resume_state["best"]
         self.positions = {key: resume_state.get(position_key(key), 0) for key in self._streams}
-        self._progress = [x for x in read_progress(saved["g"].parents[1]) if x.step <= self.steps_done]
+        self._progress = [x for x in read_progress(resume_state["folder"]) if x.step <= self.steps_done]
         self._began = time.monotonic() - max((point.seconds for point in self._progress), default=0)
         self._saved_step = self.steps_done if self.files.state(self.steps_done).exists() else 0
 

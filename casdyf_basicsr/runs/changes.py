@@ -17,7 +17,7 @@ from ..losses.term import TermSettings
 from ..utils.errors import CasdyfError
 from ..utils.registries import Kind, lookup
 from .experiment import Experiment, Options, as_stored, places, pretrained_path
-from .settings import TrainSettings, wants_sync_batch_norm
+from .settings import OptimizerSettings, TrainSettings, wants_sync_batch_norm
 
 # The schedule, and how a step is computed. Any other key of `train` is part of the experiment.
 # `micro_batches` and `sync_batch_norm` count by their effect: see `_batch_norm_changes`.
@@ -70,9 +70,10 @@ def changes(
     `datasets` are the sets of `now`, opened. `left_out` are the keys of those that test scenes were dropped from.
     """
     old, new = earlier.options, now.options
-    found = [
-        x for key in new | old if key not in _NOT_THE_METHOD for x in _differences(key, old.get(key), new.get(key))
-    ]
+    found: list[Change] = []
+    train_defaults = _defaults(getattr(lookup("MODEL", new["model_type"], "model_type"), "Settings", TrainSettings))
+    for key in (key for key in new | old if key not in _NOT_THE_METHOD):
+        found += _differences(key, old.get(key), new.get(key), train_defaults if key == "train" else None)
     batches = [x for key in training_sets(old["datasets"] | new["datasets"]) for x in _batch_changes(key, earlier, now)]
     found += batches or (_batch_norm_changes(earlier, now) if has_batch_norm else [])
     found += _first_weights_changes(earlier, now)
@@ -152,6 +153,20 @@ def _first_weights_changes(earlier: Experiment, now: Experiment) -> Iterator[Cha
         old, new = pretrained_path(earlier.options, network), pretrained_path(now.options, network)
         if old != new and ((before and after and before != after) or None in (old, new)):
             yield Change.of(f"path.pretrain_network_{network}", old, new)
+        elif old and new:
+            yield from _differences(f"path.param_key_{network}", _param_key(earlier, network), _param_key(now, network))
+
+
+def reads_other_weights(earlier: Experiment, now: Experiment, network: str) -> bool:
+    """Return whether the pretrained weights of `network` differ, as far as their files can still be read."""
+    before, after = earlier.pretrained.get(network), now.pretrained.get(network)
+    if before and after:
+        return before != after or _param_key(earlier, network) != _param_key(now, network)
+    return pretrained_path(earlier.options, network) != pretrained_path(now.options, network)
+
+
+def _param_key(experiment: Experiment, network: str) -> str | None:
+    return (experiment.options.get("path") or {}).get(f"param_key_{network}")
 
 
 def _set_changes(key: str, earlier: Experiment, now: Experiment, defaults: Options) -> Iterator[Change]:
@@ -162,27 +177,30 @@ def _set_changes(key: str, earlier: Experiment, now: Experiment, defaults: Optio
         for section in sections
     )
     yield from _differences(f"datasets.{key}", old, new)
+    for root in (name for name in sections[0] | sections[1] if name.startswith("dataroot")):
+        if (sections[0].get(root) is None) != (sections[1].get(root) is None):
+            yield Change.of(f"datasets.{key}.{root}", sections[0].get(root), sections[1].get(root))
     if key in earlier.images and (difference := earlier.images[key].difference(now.images[key])):
         before, after = (" and ".join(places(section)) for section in sections)
         yield Change(f"datasets.{key}", f"{earlier.images[key].count} images ({before})", f"{difference} ({after})")
 
 
-def _differences(at: str, old: Any, new: Any) -> Iterator[Change]:
-    """Key by key. A default counts the same whether it is spelt out or not."""
+def _differences(at: str, old: Any, new: Any, defaults: Options | None = None) -> Iterator[Change]:
+    """Key by key. A default counts the same whether it is spelt out or not, so a new version may add keys."""
     if not (isinstance(old, dict) and isinstance(new, dict)):
         if old != new:
             yield Change.of(at, old, new)
     elif old.get("type") != new.get("type"):
         yield Change(f"{at}.type", _shown(old.get("type")), _shown(new.get("type")), Change.of(at, old, new).undo)
     else:
-        defaults = _defaults_at(at, new.get("type"))
+        defaults = defaults or _defaults_at(at, new.get("type"))
         for key in old | new:
             yield from _differences(f"{at}.{key}", old.get(key, defaults.get(key)), new.get(key, defaults.get(key)))
 
 
 def _defaults_at(at: str, name: object) -> Options:
-    if at == "train":
-        return _defaults(TrainSettings)
+    if fnmatchcase(at, "train.optim_*") and at.count(".") == 1:
+        return _defaults(OptimizerSettings)
     registries: dict[str, Kind] = {"network_*": "ARCH", "train.*_opt": "LOSS"}
     for pattern, registry in registries.items():
         if fnmatchcase(at, pattern) and at.count(".") == pattern.count(".") and name is not None:

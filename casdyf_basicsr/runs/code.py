@@ -1,73 +1,161 @@
-"""The copy of the user's code that a run keeps, and what has changed in it."""
+"""The copy of its code that a run keeps, and what has changed in it."""
 
 import io
+import logging
 import zipfile
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from .. import __version__
+from ..data.stages import training_sets
 from ..utils.files import write_atomically
-from ..utils.own_code import PACKAGE, code_hash, imported_files, own_modules
+from ..utils.modules import defining_modules, is_ours, is_users, source_file, user_modules
 from ..utils.registries import KINDS, registered
+from ..utils.source_hash import source_hash
 from .changes import Change
 from .experiment import Options, in_force
 from .files import RunFiles
 
+logger = logging.getLogger("basicsr")
 COPIES = "code_from_#.zip"
-Sources = dict[str, tuple[Path, bytes]]  # by the modules' names
+_OUR_TRAINING_CODE = ("archs", "data", "losses", "models")  # our other folders don't say what a run computes
+
+
+class Source(NamedTuple):
+    file: Path
+    text: bytes
+
+
+@dataclass(frozen=True)
+class CodeCopy:
+    sources: dict[str, Source]
+    """By the modules' names."""
+    version: str = __version__
+    """Of this package. It is empty in a copy by 0.4.0, which holds only those of our files that were edited."""
+
+    def write(self, path: Path) -> None:
+        with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+            archive.comment = self.version.encode()
+            for name, (file, text) in sorted(self.sources.items()):
+                entry = zipfile.ZipInfo(name.replace(".", "/") + ("/__init__.py" if file.stem == "__init__" else ".py"))
+                entry.comment = bytes(_from_here(file))
+                archive.writestr(entry, text, zipfile.ZIP_DEFLATED)
+        write_atomically(path, content.getvalue())
+
+    @classmethod
+    def read(cls, path: Path) -> "CodeCopy | None":
+        with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            sources = {}
+            for entry in archive.filelist:
+                name = entry.filename.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+                sources[name] = Source(Path(entry.comment.decode(errors="surrogateescape")), archive.read(entry))
+            return cls(sources, archive.comment.decode(errors="replace"))
+        return None
 
 
 def record_code(files: RunFiles, step: int, options: Options) -> None:
-    """Copy the code that holds for the steps after `step`."""
-    _write(files.root / COPIES.replace("#", str(step)), _sources(options))
+    """Copy the code that holds for the steps after `step`. `options` must name each network's type."""
+    CodeCopy(_read(_imported(options) | _defining(options))).write(files.root / COPIES.replace("#", str(step)))
 
 
 def record_later_imports(files: RunFiles, options: Options) -> None:
-    """Add the modules that were imported only once the run was going, such as inside a `forward`."""
+    """Add the user's modules that were imported only once the run was going."""
     for _, path in files.numbered(COPIES)[-1:]:
-        kept = _read(path) or {}
-        if later := {name: x for name, x in _sources(options).items() if name not in kept and not _is_ours(name)}:
-            _write(path, kept | later)
+        kept = CodeCopy.read(path) or CodeCopy({})
+        if later := {name: file for name, file in _imported(options).items() if name not in kept.sources}:
+            CodeCopy(kept.sources | _read(later), kept.version).write(path)
 
 
 def changes(files: RunFiles, step: int, options: Options) -> list[Change]:
-    """Return the files that differ from the copy behind the state of `step`. An older release's run has no copy."""
-    if (path := in_force(files.numbered(COPIES), step)) is None or (kept := _read(path)) is None:
+    """Return the files that differ from the copy behind the state of `step`. Before 0.4.0, a run kept no copy.
+
+    Under another version of this package, those of its files that differ are only logged.
+    """
+    if (path := in_force(files.numbered(COPIES), step)) is None or (kept := CodeCopy.read(path)) is None:
         return []
-    imported = imported_files()
-    edited = [file for name, (file, _) in _sources(options).items() if _is_ours(name) and name not in kept]
-    for name, (old_file, source) in kept.items():
-        file = imported.get(name, old_file)
-        is_other_script = name == "__main__" and name not in _sources(options)
-        if not is_other_script and file.is_file() and code_hash(file.read_bytes()) != code_hash(source):
-            edited.append(file)
-    return [Change(f"The code of {file}", f"as {path.name} has it, or as released", "edited") for file in edited]
+    edited = dict(_edited(kept, options))
+    if kept.version != __version__:
+        _log_upgrade(kept, [name for name in edited if is_ours(name)], step)
+        edited = {name: file for name, file in edited.items() if not is_ours(name)}
+    return [Change(f"The code of {file}", f"as {path.name} has it", "edited") for file in edited.values()]
 
 
-def _is_ours(module: str) -> bool:
-    return module.partition(".")[0] == PACKAGE.name
+def _edited(kept: CodeCopy, options: Options) -> Iterator[tuple[str, Path]]:
+    """Yield the kept modules that now differ, and new ones that the run's classes come from."""
+    for name, (old_file, text) in kept.sources.items():
+        is_other_script = name == "__main__" and name not in _imported(options)
+        file = source_file(name) or old_file  # code may put a folder on sys.path only just before it imports from it
+        if not is_other_script and file.is_file() and not _does_the_same(file.read_bytes(), text):
+            yield name, file
+    for name, file in _defining(options).items():
+        if name not in kept.sources and (kept.version or not is_ours(name)):
+            text = file.read_bytes()
+            if not any(_does_the_same(text, source.text) for source in kept.sources.values()):  # or it was renamed
+                yield name, file
 
 
-def _sources(options: Options) -> Sources:
-    """The script that started the run counts only if it registers a class."""
-    packages = [name.partition(".")[0] for name in (options.get("custom_imports") or {}).get("imports", ())]
+def _does_the_same(source: bytes, other: bytes) -> bool:
+    return source == other or source_hash(source) == source_hash(other)
+
+
+def _log_upgrade(kept: CodeCopy, modules: list[str], step: int) -> None:
+    files = ", ".join(sorted(name.partition(".")[2].replace(".", "/") + ".py" for name in modules))
+    if kept.version:
+        differences = f"Of its files that this run uses, these differ: {files or 'none'}."
+    else:
+        differences = f"The run has no copy of its files, but for those that were edited: {files or 'none'}."
+    logger.warning(
+        f"Changed at step {step}: casdyf_basicsr was version {kept.version or '0.4.0'}, and is now {__version__}. "
+        f"{differences}"
+    )
+
+
+def _imported(options: Options) -> dict[str, Path]:
+    """Return the user's imported modules. The script that started the run counts only if it registers a class."""
     homes = {getattr(member, "__module__", "") for kind in KINDS for member in registered(kind).values()}
     skipped = {"__mp_main__", *({"__main__"} - homes)}
-    return {name: (file, file.read_bytes()) for name, file in own_modules(packages).items() if name not in skipped}
+    return {name: file for name, file in user_modules(_custom_packages(options)).items() if name not in skipped}
 
 
-def _write(path: Path, sources: Sources) -> None:
-    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-        for name, (file, source) in sorted(sources.items()):
-            entry = zipfile.ZipInfo(name.replace(".", "/") + ("/__init__.py" if file.stem == "__init__" else ".py"))
-            entry.comment = bytes(file.absolute())
-            archive.writestr(entry, source)
-    write_atomically(path, content.getvalue())
+def _defining(options: Options) -> dict[str, Path]:
+    """Return the modules that define the run's model, networks, losses and training sets: ours and the user's."""
+    packages = _custom_packages(options)
+
+    def counts(module: str, file: Path) -> bool:
+        if is_ours(module):
+            is_index = file.stem == "__init__"  # which imports every rival, and not just this run's
+            return not is_index and module.split(".")[1] in _OUR_TRAINING_CODE
+        return is_users(module, file, packages)
+
+    return defining_modules(_classes(options), counts)
 
 
-def _read(path: Path) -> Sources | None:
-    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        names = {
-            x: x.filename.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for x in archive.filelist
-        }
-        return {name: (Path(x.comment.decode(errors="surrogateescape")), archive.read(x)) for x, name in names.items()}
-    return None
+def _classes(options: Options) -> Iterator[Any]:
+    sections = {
+        "MODEL": [{"type": options["model_type"]}],
+        "ARCH": [section for key, section in options.items() if key.startswith("network_")],
+        "LOSS": [section for key, section in options["train"].items() if key.endswith("_opt")],
+        "DATASET": list(training_sets(options["datasets"]).values()),
+    }
+    for kind in KINDS:
+        members = registered(kind)
+        for section in sections.get(kind, ()):
+            if isinstance(section, dict) and section.get("type") in members:
+                yield members[section["type"]]
+
+
+def _custom_packages(options: Options) -> list[str]:
+    return [name.partition(".")[0] for name in (options.get("custom_imports") or {}).get("imports", ())]
+
+
+def _read(files: dict[str, Path]) -> dict[str, Source]:
+    return {name: Source(file, file.read_bytes()) for name, file in files.items()}
+
+
+def _from_here(file: Path) -> Path:
+    """Make a path within the working directory relative, so that in a copy of the project it means the copy's file."""
+    file = file.absolute()
+    return file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file

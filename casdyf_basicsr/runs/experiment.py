@@ -113,11 +113,15 @@ def pretrained_path(options: Options, network: str = "g") -> str | None:
 
 
 def _pretrained_digests(options: Options) -> dict[str, str | None]:
-    digests: dict[str, str | None] = dict.fromkeys(network_names(options))
-    for name in (name for name in digests if pretrained_path(options, name)):
-        with suppress(CasdyfError, OSError), locate(str(pretrained_path(options, name))).open("rb") as file:
-            digests[name] = file_digest(file, "sha256").hexdigest()
-    return digests
+    paths = {name: pretrained_path(options, name) for name in network_names(options)}
+    return {name: digest_of(path) if path else None for name, path in paths.items()}
+
+
+def digest_of(checkpoint: str | Path) -> str | None:
+    """Return the file's SHA-256, or None if it can't be read."""
+    with suppress(CasdyfError, OSError), locate(checkpoint).open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()
+    return None
 
 
 def places(section: Options) -> list[str]:

@@ -9,7 +9,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 from ..utils import ranks
 from ..utils.errors import CasdyfError
 from ..utils.files import PARTIAL_PREFIX, replacing
-from ..weights import DamagedFileError, read_tensors
+from ..weights import DamagedFileError, locate, read_tensors
 
 logger = logging.getLogger("basicsr")
 Value = TypeVar("Value")
@@ -92,18 +92,52 @@ class RunFiles:
             path.unlink()
 
 
-def read_state(path: Path) -> dict[str, Any]:
-    """Return a training state, with the paths of its `checkpoints` and facts about them. All are checked for damage."""
-    state, files = read_tensors(path), RunFiles(path.absolute().parent.parent)
+def read_state(path: Path, paths: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Return a training state, with its run's `folder`, its `checkpoints` and facts about them. None may be damaged.
+
+    If the state was copied out of its run, its checkpoints are beside it, or the options' `paths` name them.
+    """
+    state = read_tensors(path)
     if not isinstance(state.get("iter"), int) or "epoch" not in state:
         raise DamagedFileError(f"{path} is not a training state.")
+    step = state["iter"]
+    files = RunFiles(path.absolute().parent.parent)
+    is_in_its_run = files.states == path.absolute().parent
     names = [key.removeprefix("update_") for key in state if key.startswith("update_")]
-    names = names if "update" in state else list(files.checkpoints(state["iter"]))  # BasicSR's models list none
-    checkpoints = {name: files.checkpoint(state["iter"], name) for name in ("g", *names)}
+    if "update" not in state:  # BasicSR's models list none
+        names = list(files.checkpoints(step)) if is_in_its_run else []
+    if is_in_its_run:
+        checkpoints = {name: files.checkpoint(step, name) for name in ("g", *names)}
+    else:
+        checkpoints = {name: _checkpoint_of_copy(path, state, name, paths or {}) for name in ("g", *names)}
     saved = {name: read_tensors(checkpoint) for name, checkpoint in checkpoints.items()}
     trained = (saved[name] for name in saved if state.get(f"update_{name}", True))
     has_batch_norm = any(name.endswith("running_mean") for its in trained for name in its.get("params", ()))
-    return state | {"checkpoints": checkpoints, "network": saved["g"].get("network"), "has_batch_norm": has_batch_norm}
+    return state | {
+        "folder": files.root if checkpoints["g"].parent == files.models else path.absolute().parent,
+        "checkpoints": checkpoints,
+        "network": saved["g"].get("network"),
+        "has_batch_norm": has_batch_norm,
+    }
+
+
+def _checkpoint_of_copy(path: Path, state: dict[str, Any], network: str, paths: Mapping[str, Any]) -> Path:
+    step = state["iter"]
+    usual = RunFiles(path.absolute().parent.parent).checkpoint(step, network)
+    if (beside := path.with_name(usual.name)).exists():
+        return beside
+    key = f"pretrain_network_{network}"
+    if paths.get(key) and (named := locate(paths[key])).exists():
+        is_frozen = state.get(f"update_{network}") == {}
+        unrecorded = None if "update" in state else step  # BasicSR's checkpoints don't say their step
+        if is_frozen or read_tensors(named).get("iter", unrecorded) == step:
+            return named
+    if usual.exists():
+        return usual
+    raise CasdyfError(
+        f"{path} needs network_{network}'s checkpoint of step {step}. Put {usual.name} beside it, or name that file in "
+        f"path.{key}."
+    )
 
 
 def archive(folder: Path) -> None:

@@ -13,8 +13,8 @@ from typing import Any
 from ..utils.errors import CasdyfError
 from ..weights import DamagedFileError
 from . import best, code, progress
-from .changes import Change, changes, scored_alike
-from .experiment import RECORDS, RESUMED_OPTIONS, Experiment, experiment_behind
+from .changes import Change, changes, reads_other_weights, scored_alike
+from .experiment import RECORDS, RESUMED_OPTIONS, Experiment, Options, digest_of, experiment_behind, pretrained_path
 from .files import RunFiles, archive_name, copy_file, on_first_rank, read_state
 
 logger = logging.getLogger("basicsr")
@@ -29,21 +29,24 @@ class Resumption:
     state: dict[str, Any]
     explicit: bool
     """The options name this state, where --auto_resume would have found one. Any change is then taken as meant."""
+    replaced_networks: list[str] = field(default_factory=list)
+    """After `check`: the frozen networks that take other pretrained weights, and not the state's."""
     _changes: list[Change] = field(default_factory=list)
     _records: best.Records = field(default_factory=dict)
     _best_file: Path | None = None
     _best_is_stale: bool = False
 
     @classmethod
-    def find(cls, files: RunFiles, auto: bool, named: str | None) -> "Resumption | None":
-        """With `auto`, the run's own newest whole state comes before the one that the options have `named`."""
+    def find(cls, files: RunFiles, auto: bool, paths: Options) -> "Resumption | None":
+        """With `auto`, the run's own newest whole state comes before the one that the options' `paths` name."""
+        named = paths.get("resume_state")
         newest = on_first_rank(lambda: _newest_whole_state(files)) if auto else None
         if newest is None and named is None:
             return None
         if newest and named:
             logger.warning(f"--auto_resume continues from the run's newest state, and not from {named}.")
         path = newest or Path(str(named))
-        return cls(files, path, read_state(path), explicit=newest is None)
+        return cls(files, path, read_state(path, paths), explicit=newest is None)
 
     @property
     def step(self) -> int:
@@ -52,7 +55,7 @@ class Resumption:
     @property
     def source(self) -> RunFiles:
         """The folder that the state lies in."""
-        return RunFiles(self.state["checkpoints"]["g"].parent.parent)
+        return RunFiles(self.state["folder"])
 
     @property
     def branches_off(self) -> bool:
@@ -74,22 +77,41 @@ class Resumption:
                 f"{self.path} is at step {self.step}, past train.total_iter. Raise that to extend the run."
             )
         earlier = experiment_behind(self.source, self.state, now.options["datasets"])
+        section = self.state["network"]
         if earlier is None:
-            logger.warning(f"{self.source.root} has lost its saved options, so nothing checks that these are the same.")
+            logger.warning(f"{self.path} comes without its run's options, so nothing checks that these are the same.")
         else:
-            section, has_batch_norm = self.state["network"], self.state["has_batch_norm"]
+            has_batch_norm = self.state["has_batch_norm"]
             self._changes = changes(
                 earlier.with_network(section), now.with_network(section), datasets, has_batch_norm, left_out
             )
-        self._changes += code.changes(self.source, self.step, now.options)
+        self._changes += code.changes(self.source, self.step, now.with_network(section).options)
         others = [change for change in self._changes if change.is_another_experiment]
         if others and not self.explicit:
             raise CasdyfError(self._refusal(others))
+        if self.explicit and "update" in self.state:
+            self._follow_pretrained_weights(earlier, now)
         for change in self._changes:
             logger.log(logging.WARNING if change in others else logging.INFO, f"Changed at step {self.step}: {change}.")
         if self.step == total:
             logger.warning(f"The run ended at step {total}, so nothing is trained. To go on, raise train.total_iter.")
         self._choose_best(earlier, now, changed=bool(others))
+
+    def _follow_pretrained_weights(self, earlier: Experiment | None, now: Experiment) -> None:
+        """Have a frozen network take the weights that the options now name. One that learns must keep the state's."""
+        for name, checkpoint in self.state["checkpoints"].items():
+            if not (named := pretrained_path(now.options, name)) or now.pretrained.get(name) == digest_of(checkpoint):
+                continue
+            if name != "g" and not now.options["train"].get(f"optim_{name}"):
+                if earlier is None or reads_other_weights(earlier, now, name):
+                    self.replaced_networks.append(name)
+            elif (
+                earlier and named != pretrained_path(earlier.options, name) and reads_other_weights(earlier, now, name)
+            ):
+                raise CasdyfError(
+                    f"path.pretrain_network_{name}: {named} would have no effect, since {self.path} brings that "
+                    "network's weights. To resume, set this key to ~. To start from that file, drop path.resume_state."
+                )
 
     def _choose_best(self, earlier: Experiment | None, now: Experiment, changed: bool) -> None:
         abandons = self.explicit and (self.branches_off or changed or self.files.saved_after(self.step))

@@ -1,5 +1,6 @@
 """A run knows its code, and a checkpoint what its network computed."""
 
+import re
 import shutil
 import sys
 import zipfile
@@ -16,7 +17,7 @@ from torch.nn import functional as F
 import casdyf_basicsr
 from casdyf_basicsr import load_network
 from casdyf_basicsr.utils.errors import CasdyfError
-from casdyf_basicsr.utils.own_code import code_hash
+from casdyf_basicsr.utils.source_hash import source_hash
 from casdyf_basicsr.weights import save_checkpoint, save_safetensors
 
 BLOCK = """
@@ -35,9 +36,9 @@ class Mine(nn.Conv2d):
 MINE = [*CHEAP, "val=~", "custom_imports:imports=mine", "network_g={type: Mine}"]
 
 
-def edit(path, old, new):
+def edit(path, old, new, count=-1):
     assert old in Path(path).read_text()
-    Path(path).write_text(Path(path).read_text().replace(old, new))
+    Path(path).write_text(Path(path).read_text().replace(old, new, count))
 
 
 def refusal(*overrides):
@@ -68,24 +69,80 @@ def test_an_edit_is_refused_by_its_file_and_accepted_on_purpose(monkeypatch):
     assert step_of("latest") == 8
 
 
+def copy_of_our_package():
+    """Return its folder, and the environment in which a command runs it."""
+    folder = Path("clone/casdyf_basicsr").absolute()
+    shutil.copytree(Path(casdyf_basicsr.__file__).parent, folder, ignore=shutil.ignore_patterns("*.safetensors"))
+    return folder, {"PYTHONPATH": str(folder.parent)}
+
+
 @pytest.mark.slow
-def test_an_edit_of_our_files_counts_and_an_upgrade_does_not():
-    shutil.copytree(Path(casdyf_basicsr.__file__).parent, "copy/casdyf_basicsr")
+def test_an_edit_of_our_training_code_counts_and_other_edits_and_an_upgrade_do_not():
+    clone, env = copy_of_our_package()
     command = [*CASDYF, "train", "-opt", TRAIN_ITS, "--auto_resume", "--force_yml", *CHEAP, "val=~"]
-    copy, schedule = {"PYTHONPATH": str(Path("copy").absolute())}, "copy/casdyf_basicsr/models/schedule.py"
     start("val=~", "train:total_iter=2")
-    edit(schedule, "math.pi", "3.14")
-    assert "schedule.py was" in shell(*command, env=copy, succeeds=False)
-    shell(sys.executable, Path(__file__).parents[2] / "scripts/code_hashes.py", env=copy)  # as a release does
-    shell(*command, env=copy)
+    edit(clone / "images/heic.py", "import ", "import os\nimport ", count=1)
+    edit(clone / "archs/rivals/gunet.py", "import ", "import os\nimport ", count=1)
+    edit(clone / "data/pairing.py", "lies inside the other", "lies within the other")
+    edit(clone / "losses/frequency_loss.py", "l1_loss", "mse_loss")
+    edit(clone / "models/schedule.py", "math.pi", "3.14")
+    edited = re.findall(r"The code of \S*casdyf_basicsr/(\S+) was", shell(*command, env=env, succeeds=False))
+    assert sorted(edited) == ["losses/frequency_loss.py", "models/schedule.py"]
+
+    edit(clone / "__init__.py", casdyf_basicsr.__version__, "99.0")
+    assert "these differ: losses/frequency_loss.py, models/schedule.py." in shell(*command, env=env)
+    assert step_of("latest") == 8
+    with zipfile.ZipFile(RUN / "code_from_2.zip") as kept:
+        assert b"mse_loss" in kept.read("casdyf_basicsr/losses/frequency_loss.py")
+
+
+def test_a_run_keeps_the_code_of_the_network_that_its_pretrained_weights_name():
+    start("network_g=~", f"path:pretrain_network_g={tiny_checkpoint()}", "val=~", "train:total_iter=1")
+    with zipfile.ZipFile(RUN / "code_from_0.zip") as kept:
+        assert {"casdyf_basicsr/archs/casdyf/cascade.py", "casdyf_basicsr/data/crops.py"} < set(kept.namelist())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("statement", ["import late", "late = __import__('late')"])
+def test_a_copy_of_the_project_is_judged_by_its_own_files(statement, monkeypatch):
+    Path("mine.py").write_text(BLOCK.replace("import late", statement))
+    Path("late.py").write_text("GAIN = 0.5")
+    run_to_the_end(1, *MINE, "train:total_iter=2")
+    original = Path.cwd()
+    monkeypatch.chdir(shutil.copytree(original, original.with_name(f"{original.name}_copy")))
+    edit("late.py", "0.5", "0.5001")  # too little for the checkpoint's probe
+    assert "late.py was" in refusal(*MINE)
+    edit("late.py", "0.5001", "0.5")
+    edit(original / "late.py", "0.5", "0.25")
+    run_to_the_end(1, *MINE)
     assert step_of("latest") == 8
 
 
+@pytest.mark.slow
+def test_a_renamed_module_is_compared_with_its_old_self():
+    Path("mine.py").write_text(BLOCK)
+    Path("late.py").write_text("GAIN = 0.5")
+    run_to_the_end(1, *MINE, "train:total_iter=2")
+    Path("mine.py").rename("renamed.py")
+    edit("renamed.py", "late.GAIN", "late.GAIN * (1 + self.training)")
+    assert "renamed.py was" in refusal(*MINE, "custom_imports:imports=renamed")
+    Path("renamed.py").write_text(BLOCK)
+    run_to_the_end(1, *MINE, "custom_imports:imports=renamed")
+    assert step_of("latest") == 8
+
+
+def test_a_message_may_be_reworded():
+    template = "if x: raise Fault(f'{0} {{x}}{0}' '.', code=1)\nlogger.info('{0}')\nassert y, '{0}'"
+    assert source_hash(template.format("Bad").encode()) == source_hash(template.format("").encode())
+    sources = ["raise A('x')", "raise B('x')", "raise A(f'{x}')", "print(d['a'])", "print(d['b'])", "f('a')", "f('b')"]
+    assert len({source_hash(source.encode()) for source in sources}) == len(sources)
+
+
 def test_only_comments_and_formatting_leave_the_hash_alone():
-    assert code_hash(b"def f(x):\n  'Doc.'\n  return (x+1)  # why\n") == code_hash(b"def f(x): return x + 1")
+    assert source_hash(b"def f(x):\n  'Doc.'\n  return (x+1)  # why\n") == source_hash(b"def f(x): return x + 1")
     sources = ["x = 1", "x = 1.0", "x = '1'", "x = True", "x = ''", "x = None", "x = [1]", "x = 1,", "x = f'{1}'"]
     sources += ["x = {**a, b: c}", "x = {b: a, **c}", "if a:\n b\n c", "if a:\n b\nc", "x = ("]
-    assert len({code_hash(source.encode()) for source in sources}) == len(sources)
+    assert len({source_hash(source.encode()) for source in sources}) == len(sources)
 
 
 @pytest.mark.parametrize("file", ["tiny.pth", "tiny.safetensors"])

@@ -13,8 +13,8 @@ from PIL import Image
 
 from ...utils.errors import CasdyfError, one_line
 from ...utils.hashing import digest
-from ...utils.own_code import code_hash
 from ...utils.precision import without_tf32
+from ...utils.source_hash import source_hash
 
 DEFAULT = "facebook/detr-resnet-50"
 _DEFAULT_SIZE = 608  # about half the work of its own 800, and within the sizes that it was trained on
@@ -43,7 +43,7 @@ class Detector:
             self._set_size(_DEFAULT_SIZE)
         self.classes: dict[int, str] = dict(model.config.id2label)
         settings = model.config.to_json_string(), self._processor.to_json_string()
-        code = code_hash(Path(__file__).read_bytes()), transformers.__version__, torch.__version__
+        code = source_hash(Path(__file__).read_bytes()), transformers.__version__, torch.__version__
         self.hash = digest(settings, code, *model.state_dict().values())
         """Covers all that its detections depend on, but the picture and the device."""
 

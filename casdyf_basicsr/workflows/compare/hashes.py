@@ -16,11 +16,13 @@ from torch import nn
 from ...archs import declared
 from ...metrics.scoring import Metric, Sample
 from ...utils.hashing import digest
-from ...utils.own_code import PACKAGE, own_modules
+from ...utils.modules import PACKAGE, user_modules
+from ...utils.source_hash import source_hash
 from ...weights import probe
 
 _STOCK = {"casdyf_basicsr", "basicsr", "torch", "pyiqa", "pyfade", "spandrel"}
 _LIBRARIES = "torch", "torchvision", "numpy", "skimage", "cv2"
+_SCORING_CODE = ("archs", "data", "fast", "images", "inference", "metrics", "utils", "weights", "workflows")
 
 
 def network_hash(network: nn.Module, section: Mapping[str, Any] | None) -> str:
@@ -46,15 +48,16 @@ def metric_hash(metric: Metric) -> str:
 
 @cache
 def software_hash() -> str:
-    """Cover this package's source, and the versions of the libraries that compute for it."""
+    """Cover the part of this package that a score depends on, and the versions of the libraries that compute for it."""
     versions = [import_module(name).__version__ for name in _LIBRARIES]
-    return digest(versions, *(file.read_bytes() for file in sorted(PACKAGE.rglob("*.py"))))
+    files = [file for folder in _SCORING_CODE for file in sorted((PACKAGE / folder).rglob("*.py"))]
+    return digest(versions, *(source_hash(file.read_bytes()) for file in files))
 
 
 def user_code_hash(modules: Collection[str]) -> str:
     """Cover all of the user's imported files, if there are any `modules` through which they can act."""
-    files = own_modules({name.partition(".")[0] for name in modules}) if modules else {}
-    return digest(*(files[name].read_bytes() for name in sorted(files)))
+    files = user_modules({name.partition(".")[0] for name in modules}) if modules else {}
+    return digest(*(source_hash(files[name].read_bytes()) for name in sorted(files)))
 
 
 def _code(definitions: Collection[Any]) -> str:
