@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from ..utils.errors import CasdyfError
+from .bit_depth import stretched
 
 Edit = Callable[[np.ndarray], np.ndarray]
 
@@ -66,7 +67,7 @@ def prepared(stored: np.ndarray, space: Space | None, wraps: bool) -> tuple[np.n
 
 def of_bits(bits: int) -> Space:
     """The space of 16-bit samples that use only their lowest `bits`."""
-    return Space(lambda stored: stored << 16 - bits | stored >> 2 * bits - 16, lambda srgb: srgb >> 16 - bits)
+    return Space(lambda stored: stretched(stored, bits), lambda srgb: srgb >> (16 - bits))
 
 
 @lru_cache(16)
@@ -115,11 +116,13 @@ def of_code_points(primaries: int, transfer: int, dtype: np.dtype) -> Space | No
     return _of_curve(srgb_light(levels), wide) if wide else None
 
 
-def of_gamma(gamma: float, primaries: Sequence[float] | None, dtype: np.dtype) -> Space | None:
-    """The space of a power curve, or None if it is close to sRGB. Files write 2.2 for sRGB's own curve."""
-    if abs(gamma - 2.2) < 0.05 and np.allclose(primaries or _SRGB, _SRGB, atol=0.005):
+def of_gamma(gamma: float | None, primaries: Sequence[float] | None, dtype: np.dtype) -> Space | None:
+    """The space of a power curve and primaries, or None if it is close to sRGB. What is None is taken from sRGB."""
+    has_srgb_curve = gamma is None or abs(gamma - 2.2) < 0.05  # files write 2.2 for it
+    if has_srgb_curve and np.allclose(primaries or _SRGB, _SRGB, atol=0.005):
         return None
-    return _of_curve(_levels(dtype) ** gamma, primaries or _SRGB)
+    levels = _levels(dtype)
+    return _of_curve(srgb_light(levels) if gamma is None else levels**gamma, primaries or _SRGB)
 
 
 def srgb_light(level: np.ndarray) -> np.ndarray:

@@ -8,12 +8,12 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from . import bit_depth
 from . import colour as spaces
 
 MAX_PIXELS = 250_000_000
 Chunk = tuple[bytes, bytes]
 """A PNG chunk's type and data."""
-_MOST_SENSOR_BITS = 14
 _PANORAMA_FIELD = re.compile(rb"""GPano:(ProjectionType|(?:CroppedArea|FullPano)\w+)\s*(?:=\s*["']|>)\s*(\w+)""")
 _PANORAMA_XMP = (
     b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
@@ -47,6 +47,16 @@ class Metadata:
 
 
 @dataclass(frozen=True)
+class Bands:
+    """A TIFF's samples that are neither colour nor alpha, such as near infrared."""
+
+    samples: np.ndarray
+    """H×W×N, of the colours' type, upright."""
+    before_alpha: int
+    """How many of them the file stores before its alpha."""
+
+
+@dataclass(frozen=True)
 class Photo:
     colour: np.ndarray
     """H×W×3 RGB or H×W×1 grey, uint8 or uint16, upright."""
@@ -59,6 +69,22 @@ class Photo:
     metadata: Metadata = field(default_factory=Metadata)
     no_data: int | None = None
     """A GeoTIFF's mark for a missing sample. A pixel that has it in every channel counts as transparent."""
+    bands: Bands | None = None
+
+    @property
+    def is_translucent(self) -> bool:
+        return self.alpha is not None and self.alpha.min() < np.iinfo(self.alpha.dtype).max
+
+    @property
+    def visible_samples(self) -> np.ndarray:
+        """The colours of the pixels that are not transparent, in any shape."""
+        transparent = self._transparent()
+        return self.colour[~transparent] if transparent.any() else self.colour
+
+    @property
+    def used_bits(self) -> int:
+        """How many bits its samples seem to use. A 16-bit file may hold a sensor's 12, or may only be dark."""
+        return 8 if self.colour.dtype == np.uint8 else bit_depth.used_bits(self.visible_samples)
 
     @property
     def rgb(self) -> np.ndarray:
@@ -69,28 +95,47 @@ class Photo:
         return replace(self, colour=cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)[..., None] if grey else rgb)
 
     def edited(self, edit: spaces.Edit) -> "Photo":
-        """Applies `edit` to the pixels, in sRGB. It is never shown transparent ones, which stay as they are."""
-        if self.no_data is None and (self.alpha is None or self.alpha.all()):
-            return self.with_rgb(self._edited(self.rgb, edit))
-        colour, hidden = self.colour.copy(), (self.colour == (-1 if self.no_data is None else self.no_data)).all(2)
-        if self.alpha is not None:
-            hidden |= self.alpha[..., 0] == 0
+        """Apply `edit` to the pixels, in sRGB.
+
+        It is never shown transparent ones, nor strays that lie beyond the others' bit depth. Both stay as they are.
+        """
+        space, hidden = self._stated_space(), self._transparent()
+        if space is None and self.colour.dtype == np.uint16 and (bits := self.used_bits) < 16:
+            space = spaces.of_bits(bits)
+            hidden |= (self.colour >= 2**bits).any(2)
+        if self.no_data is None and not hidden.any():
+            return self.with_rgb(self._edited(self.rgb, space, edit))
+        colour = self.colour.copy()
         left, top, width, height = cv2.boundingRect((~hidden).view(np.uint8))
         if width:
             box = np.s_[top : top + height, left : left + width]
             hidden, kind = hidden[box], cv2.DIST_LABEL_PIXEL
             nearest = cv2.distanceTransformWithLabels(hidden.astype(np.uint8), cv2.DIST_L2, 3, labelType=kind)[1]
             filled = self.rgb[box][~hidden][nearest - 1]  # each pixel takes the nearest visible one's colour
-            np.copyto(colour[box], self.with_rgb(self._edited(filled, edit)).colour, where=~hidden[..., None])
+            np.copyto(colour[box], self.with_rgb(self._edited(filled, space, edit)).colour, where=~hidden[..., None])
         if (mark := self.no_data) is not None:  # a valid sample stops one level short of it
             lost = (colour == mark) & (self.colour != mark)
             colour[lost] = np.where(self.colour[lost] > mark, mark + 1, mark - 1)
         return replace(self, colour=colour)
 
-    def _edited(self, rgb: np.ndarray, edit: spaces.Edit) -> np.ndarray:
-        space = self._stated_space()
-        if space is None and rgb.dtype == np.uint16 and (bits := int(rgb.max()).bit_length()) <= _MOST_SENSOR_BITS:
-            space = spaces.of_bits(max(bits, 8))
+    def in_srgb(self) -> "Photo":
+        """The same picture in sRGB, with no colour space stated. Colours beyond sRGB are clipped."""
+        plain = replace(self, profile=None, png_colour=())
+        if (space := self._stated_space()) is None:
+            return plain
+        srgb = space.to_srgb(self.rgb)  # may have 16 bits, though the photo has 8
+        return plain.with_rgb(in_8_bits(srgb) if self.colour.dtype == np.uint8 else srgb)
+
+    def _transparent(self) -> np.ndarray:
+        """Return an H×W mask."""
+        transparent = np.zeros(self.colour.shape[:2], bool)
+        if self.no_data is not None:
+            transparent |= (self.colour == self.no_data).all(2)
+        if self.alpha is not None:
+            transparent |= self.alpha[..., 0] == 0
+        return transparent
+
+    def _edited(self, rgb: np.ndarray, space: spaces.Space | None, edit: spaces.Edit) -> np.ndarray:
         srgb, restore = spaces.prepared(rgb, space, self.metadata.wraps and rgb.shape[1] == self.colour.shape[1])
         return restore(edit(srgb))
 
@@ -101,12 +146,13 @@ class Photo:
             return spaces.of_code_points(points[0], points[1], dtype)
         if self.profile:
             return spaces.of_profile(self.profile, grey=self.colour.shape[2] == 1)
-        if b"sRGB" in chunks or not (gamma := int.from_bytes(chunks.get(b"gAMA", b""))):
+        if b"sRGB" in chunks:
             return None
+        gamma = int.from_bytes(chunks.get(b"gAMA", b""))
         stated = chunks.get(b"cHRM", b"")
         primaries = [int.from_bytes(stated[at : at + 4]) / 100_000 for at in range(0, 32, 4)]
         are_usable = all(primaries) and len(set(zip(primaries[::2], primaries[1::2], strict=True))) == 4
-        return spaces.of_gamma(100_000 / gamma, primaries if are_usable else None, dtype)
+        return spaces.of_gamma(100_000 / gamma if gamma else None, primaries if are_usable else None, dtype)
 
     def without_metadata(self) -> "Photo":
         """The same picture, without its location, EXIF, XMP, captions or map coordinates. It is upright already."""
@@ -126,6 +172,10 @@ class TooLargeError(Exception):
 def check_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise TooLargeError
+
+
+def in_8_bits(samples: np.ndarray) -> np.ndarray:
+    return cv2.convertScaleAbs(samples, alpha=1 / 257) if samples.dtype == np.uint16 else samples
 
 
 def split_alpha(pixels: np.ndarray, premultiplied: bool = False) -> tuple[np.ndarray, np.ndarray | None]:

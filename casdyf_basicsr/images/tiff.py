@@ -9,7 +9,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from .metadata import EXIF_PREFIX, UNREADABLE_EXIF, portable_tags, turn_upright, upright_xmp
-from .photo import Metadata, Photo, check_size, plain_pixels, split_alpha
+from .photo import Bands, Metadata, Photo, check_size, plain_pixels, split_alpha
 from .previews import resources_in
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -18,7 +18,8 @@ _MAX_PAGES = 64  # a picture, its overviews and their masks
 _COLOURS = {"MINISWHITE": 1, "MINISBLACK": 1, "PALETTE": 1, "RGB": 3, "YCBCR": 3, "CIELAB": 3, "SEPARATED": 4}
 _PILLOW_MODES = {"YCBCR": "YCbCr", "CIELAB": "LAB", "SEPARATED": "CMYK"}
 _JPEG_COMPRESSIONS = (6, 7)
-_PREMULTIPLIED, _STRAIGHT = 1, 2
+_UNSPECIFIED, _PREMULTIPLIED, _STRAIGHT = 0, 1, 2  # the kinds of sample that may follow the colours
+_MOST_EXTRA_SAMPLES = 16
 _GDAL_NO_DATA, _IPTC_RESOURCE = 42113, 0x404
 _Tag = ExifTags.Base
 
@@ -32,8 +33,13 @@ def decode(content: bytes) -> Photo:
         check_size(page.imagewidth, page.imagelength)
         _check(page, len(content))
         stored = np.moveaxis(page.asarray(squeeze=False)[:, 0], 0, -1).reshape(page.imagelength, page.imagewidth, -1)
-        pixels, profile = _interpret(page, stored)
-        colour, alpha = split_alpha(pixels, _PREMULTIPLIED in page.extrasamples[:1])
+        colour, extras, profile = _interpret(page, stored)
+        if (alpha_at := _alpha_index(page, extras.shape[2])) is None:
+            alpha, further = None, extras
+        else:
+            pixels = np.dstack([colour, extras[..., alpha_at]])
+            colour, alpha = split_alpha(pixels, _PREMULTIPLIED in page.extrasamples)
+            further = np.delete(extras, alpha_at, 2)
         masks = [each.asarray() > 0 for each in pages if each.is_mask and each.shape == stored.shape[:2]]
         no_data, samples = _no_data(page), stored[..., : _COLOURS[page.photometric.name]]
         if no_data is not None and not np.array_equal(samples, colour):  # converted colours no longer have that value
@@ -44,7 +50,12 @@ def decode(content: bytes) -> Photo:
         metadata = Metadata(_exif(content, file, page), xmp, photoshop=_resources(content, page))
     colour = np.atleast_3d(turn_upright(colour, orientation))
     alpha = None if alpha is None else np.atleast_3d(turn_upright(alpha, orientation))
-    return Photo(colour, alpha, "TIFF", profile, metadata=metadata, no_data=no_data)
+    bands = None
+    if further.size:
+        before_alpha = further.shape[2] if alpha_at is None else alpha_at
+        planes = [turn_upright(plane, orientation) for plane in np.moveaxis(further, 2, 0)]
+        bands = Bands(np.dstack(planes), before_alpha)
+    return Photo(colour, alpha, "TIFF", profile, metadata=metadata, no_data=no_data, bands=bands)
 
 
 def _picture(pages: list[Any]) -> Any:
@@ -68,8 +79,12 @@ def _check(page: Any, file_bytes: int) -> None:
     colours = _COLOURS.get(getattr(page.photometric, "name", ""))
     if page.dtype is None or page.dtype.kind not in "bu" or page.dtype.itemsize > 2:
         raise ValueError("it has 32-bit, signed or floating-point samples; save it with 8 or 16 bits")
-    if colours is None or not colours <= page.samplesperpixel <= colours + (1 if colours == 1 else 4):
+    if colours is None or page.samplesperpixel < colours or (colours == 1 and page.samplesperpixel > 2):
         raise ValueError(f"its {page.samplesperpixel} bands are not marked as grey, RGB, CMYK or Lab")
+    if page.samplesperpixel > colours + _MOST_EXTRA_SAMPLES:
+        raise ValueError(
+            f"it has {page.samplesperpixel} bands, and the limit is {_MOST_EXTRA_SAMPLES} beside the colours"
+        )
     if any(start + size > file_bytes for start, size in zip(page.dataoffsets, page.databytecounts, strict=True)):
         raise ValueError("it is cut off")
     if page.is_tiled:
@@ -94,17 +109,23 @@ def _resources(content: bytes, page: Any) -> bytes:
     return b"8BIM" + _IPTC_RESOURCE.to_bytes(2) + len(iptc).to_bytes(6) + iptc + bytes(len(iptc) % 2) + others
 
 
-def _interpret(page: Any, samples: np.ndarray) -> tuple[np.ndarray, bytes | None]:
-    """Grey or RGB with any alpha, and the colour profile that then holds. Other bands are dropped."""
+def _alpha_index(page: Any, extra_samples: int) -> int | None:
+    """Which of the samples that follow the colours is alpha, if any is."""
+    if extra_samples and not page.extrasamples:  # OpenCV doesn't mark its alpha
+        return 0
+    kinds = page.extrasamples[:extra_samples]
+    return next((index for index, kind in enumerate(kinds) if kind in (_PREMULTIPLIED, _STRAIGHT)), None)
+
+
+def _interpret(page: Any, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray, bytes | None]:
+    """Return grey or RGB, the samples that follow the colours, and the colour profile that then holds."""
     kind = page.photometric.name
     colours, profile = _COLOURS[kind], page.iccprofile
-    colour, alpha = samples[..., :colours], samples[..., colours : colours + 1]
-    if page.extrasamples and page.extrasamples[0] not in (_PREMULTIPLIED, _STRAIGHT):
-        alpha = alpha[..., :0]
-    alpha = _full_range(alpha, page.bitspersample)
+    colour = samples[..., :colours]
+    extras = _full_range(samples[..., colours:], page.bitspersample)
     if kind == "PALETTE":
         palette = page.colormap.T
-        colour = _as_type(palette if palette.max() > 255 else palette * 257, alpha.dtype)[colour[..., 0].astype(int)]
+        colour = _as_type(palette if palette.max() > 255 else palette * 257, extras.dtype)[colour[..., 0].astype(int)]
     else:
         colour = _full_range(colour, page.bitspersample)
     if kind == "MINISWHITE":
@@ -112,8 +133,8 @@ def _interpret(page: Any, samples: np.ndarray) -> tuple[np.ndarray, bytes | None
     elif kind in _PILLOW_MODES and not (kind == "YCBCR" and page.compression in _JPEG_COMPRESSIONS):
         image = Image.frombytes(_PILLOW_MODES[kind], colour.shape[1::-1], _as_type(colour, np.uint8).tobytes())
         colour, profile = plain_pixels(image, profile)
-        alpha = _as_type(alpha, np.uint8)
-    return np.concatenate([colour, alpha], 2) if alpha.size else colour, profile
+        extras = _as_type(extras, np.uint8)
+    return colour, extras, profile
 
 
 def _full_range(samples: np.ndarray, bits: int) -> np.ndarray:
@@ -144,14 +165,26 @@ def _exif(content: bytes, file: Any, page: Any) -> bytes | None:
         return None
 
 
-def encode(samples: np.ndarray, photo: Photo) -> bytes:
+def _extra_samples(photo: Photo) -> list[tuple[int, np.ndarray]]:
+    """Return the kind and the plane of each sample that follows the colours, in the order of the source."""
+    bands = photo.bands
+    extras = [(_UNSPECIFIED, plane) for plane in np.moveaxis(bands.samples, 2, 0)] if bands else []
+    if photo.alpha is not None:
+        extras.insert(bands.before_alpha if bands else 0, (_STRAIGHT, photo.alpha))
+    return extras
+
+
+def encode(photo: Photo) -> bytes:
     """Write an EXIF block as the header. Neither library writes 16-bit colour with EXIF's camera and GPS parts."""
     stored, metadata = Image.Exif(), photo.metadata
     stored.load(metadata.exif or b"")
-    tags, (height, width, channels) = portable_tags(stored), np.atleast_3d(samples).shape
+    tags = portable_tags(stored)
+    extras = _extra_samples(photo)
+    samples = np.dstack([photo.colour, *(plane for _, plane in extras)]) if extras else photo.colour
+    height, width, channels = samples.shape
     iptc = b"".join(data for number, data, _ in resources_in(metadata.photoshop) if number == _IPTC_RESOURCE)
     optional = {
-        _Tag.ExtraSamples: _STRAIGHT if photo.alpha is not None else None,
+        _Tag.ExtraSamples: tuple(kind for kind, _ in extras),
         _Tag.InterColorProfile: photo.profile,
         _Tag.XMLPacket: metadata.xmp,
         _Tag.IPTCNAA: iptc,
@@ -165,7 +198,7 @@ def encode(samples: np.ndarray, photo: Photo) -> bytes:
             _Tag.ImageLength: height,
             _Tag.BitsPerSample: (8 * samples.itemsize,) * channels,
             _Tag.Compression: 1,
-            _Tag.PhotometricInterpretation: 2 if channels > 2 else 1,
+            _Tag.PhotometricInterpretation: 2 if photo.colour.shape[2] == 3 else 1,
             _Tag.StripOffsets: 0,  # Pillow counts it from the header's end
             _Tag.SamplesPerPixel: channels,
             _Tag.RowsPerStrip: height,

@@ -2,10 +2,11 @@
 
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import cv2
@@ -15,6 +16,7 @@ from ..images import is_photo, read_photo, side_by_side, write_photo
 from ..images.names import SUFFIXES, UNREADABLE, list_photos, passed_over_note, with_suffixes
 from ..utils.errors import CasdyfError, require_extra
 from ..utils.files import refuse_to_replace, write_atomically
+from . import sidecars
 from .dehazer import Dehazer
 
 _WRITTEN_AS_JPEG = {".heic", ".heif", ".hif", ".mpo"}
@@ -33,6 +35,8 @@ class Job:
     result: Path
     before_after: Path | None
     strip_metadata: bool = False
+    all_results: frozenset[Path] = field(default=frozenset(), repr=False)
+    """Of the whole command."""
 
     @property
     def is_video(self) -> bool:
@@ -41,14 +45,6 @@ class Job:
     @property
     def targets(self) -> list[Path]:
         return [self.result] if self.before_after is None else [self.result, self.before_after]
-
-    @property
-    def sidecars(self) -> dict[Path, Path]:
-        """The files beside the source that place it on a map, each with the name of its copy."""
-        old, new = (_sidecar_suffixes(path.suffix) for path in (self.source, self.result))
-        pairs = [(case(a), case(b)) for a, b in zip(old, new, strict=True) for case in (str.upper, str.lower)]
-        found = {self.source.with_suffix(a): self.result.with_suffix(b) for a, b in pairs}
-        return {source: copy for source, copy in found.items() if source.is_file()}
 
 
 def plan(
@@ -66,12 +62,14 @@ def plan(
         _check_result_name(out, list(sources), png)
         out, names, results = out.parent, [out.name], [out.name]
     pairs = with_suffixes(names, [source.suffix if _is_video(source) else ".png" for source in sources])
+    all_results = frozenset(out / result for result in results)
     jobs = [
         Job(
             source,
             out / result,
             out / BEFORE_AFTER_FOLDER / pair if before_after and not _is_video(source) else None,
             strip_metadata,
+            all_results,
         )
         for source, result, pair in zip(sources, results, pairs, strict=True)
     ]
@@ -83,8 +81,8 @@ def plan(
                 raise CasdyfError(f"{target} is an input, and is never overwritten. Choose another output.")
             if owners.setdefault(target, job.source) != job.source:
                 raise CasdyfError(f"{owners[target]} and {job.source} would both become {target}. Run them apart.")
-    sidecars = {source for job in jobs for source in job.sidecars} if passed_over else set()
-    return jobs, [path for path in passed_over if path not in sidecars and path.suffix != ".msk"]
+    used = {sidecar for source in sources for sidecar in sidecars.sidecars_of(source)} if passed_over else set()
+    return jobs, [path for path in passed_over if path not in used and path.suffix != ".msk"]
 
 
 def run(job: Job, dehazer: Dehazer, overwrite: bool = False) -> None:
@@ -114,31 +112,32 @@ def reporting_memory(source: Path) -> Iterator[None]:
 
 def _run_photo(job: Job, dehazer: Dehazer, overwrite: bool) -> None:
     photo = read_photo(job.source)
-    photo, copies = (photo.without_metadata(), {}) if job.strip_metadata else (photo, _sidecar_copies(job))
-    refuse_to_replace(list(copies), overwrite)
+    if job.strip_metadata:
+        photo = photo.without_metadata()
+    copies = {} if job.strip_metadata else sidecars.sidecar_copies(job.source, job.result)
+    contents = sidecars.contents_to_write(copies)
+    refuse_to_replace(list(contents), overwrite)
     with _naming(job.source):
         dehazed = photo.edited(dehazer.array)
-    write_photo(job.result, dehazed, convert=job.result.suffix.lower() != job.source.suffix.lower())
-    for path, content in copies.items():
+    replaces_a_result = job.result.exists()
+    kind = write_photo(job.result, dehazed, convert=job.result.suffix.lower() != job.source.suffix.lower())
+    if photo.bands is not None and kind != "TIFF":
+        _warn(f"{job.result} lacks the further bands of {job.source.name}. Only TIFF can hold them.")
+    if replaces_a_result:
+        outdated = set(sidecars.sidecars_of(job.result)).difference(copies.values())
+        sidecars.remove_unless_shared(outdated, job.result, need_none=job.all_results if job.strip_metadata else ())
+    for path, content in contents.items():
         write_atomically(path, content)
+    if job.strip_metadata and (left := sidecars.sidecars_of(job.result)):
+        _warn(f"{left[0]} was left, since it may belong to another file. It places {job.result.name} on a map too.")
     if job.before_after is not None:
         pair = photo.showing(side_by_side([photo.colour, dehazed.colour]))
         alpha = None if photo.alpha is None else side_by_side([photo.alpha] * 2)
         write_photo(job.before_after, replace(pair, alpha=alpha))
 
 
-def _sidecar_suffixes(suffix: str) -> list[str]:
-    """A projection's, and a world file's three: for `.tif`, these are `.wld`, `.tfw` and `.tifw`."""
-    return [".prj", ".wld", f".{suffix[1:2]}{suffix[-1:]}w", f"{suffix or '.'}w"]
-
-
-def _sidecar_copies(job: Job) -> dict[Path, bytes]:
-    """The sidecars' copies that are not there yet. Two photos of one stem share theirs."""
-    try:
-        copies = {copy: source.read_bytes() for source, copy in job.sidecars.items()}
-        return {copy: content for copy, content in copies.items() if not copy.is_file() or copy.read_bytes() != content}
-    except OSError as error:
-        raise CasdyfError(f"Cannot read {error.filename}: {error.strerror}.") from error
+def _warn(message: str) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
 
 
 @contextmanager

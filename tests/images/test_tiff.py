@@ -114,6 +114,7 @@ def test_thumbnails_and_overviews_are_no_frames(pages):
         (RGB.astype(np.float32), {"photometric": "rgb"}, "floating-point"),
         (RGB.astype(np.int16), {"photometric": "rgb"}, "signed"),
         (np.dstack([RGB, RGB]), {"photometric": "minisblack", "planarconfig": "contig"}, "6 bands"),
+        (np.dstack([RGB] * 7), {"photometric": "rgb", "extrasamples": [0] * 18}, "21 bands, and the limit is 16"),
         (RGB, {"extratags": [(50706, "B", 4, (1, 4, 0, 0), True)]}, "camera raw"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import io
 import struct
+import zlib
 from pathlib import Path
 
 import cv2
@@ -73,20 +74,61 @@ def test_a_grey_profile_is_obeyed():
     assert cv2.PSNR(result, dehaze(load_network("photo"), grey)) > 50
 
 
-@pytest.mark.parametrize(
-    ("name", "chunks"),
-    [
-        ("linear", {b"gAMA": (100_000).to_bytes(4)}),
-        ("linear", {b"cICP": b"\1\x08\0\1"}),
-        ("P3", {b"gAMA": (45_455).to_bytes(4), b"cHRM": struct.pack(">8I", *(round(x * 1e5) for x in D65 + P3))}),
-    ],
-)
-def test_a_pngs_colour_chunks_are_obeyed(name, chunks, expected):
-    encoded, added = imagecodecs.png_encode(converted(HAZY, SRGB, PROFILES[name], np.uint16)), io.BytesIO()
+P3_CHUNK = {b"cHRM": struct.pack(">8I", *(round(x * 1e5) for x in D65 + P3))}
+PNG_SPACES = {
+    "gAMA": (PROFILES["linear"], {b"gAMA": (100_000).to_bytes(4)}),
+    "cICP": (PROFILES["linear"], {b"cICP": b"\1\x08\0\1"}),
+    "cICP over a profile": (
+        PROFILES["linear"],
+        {b"cICP": b"\1\x08\0\1", b"iCCP": b"p\0\0" + zlib.compress(DISPLAY_P3)},
+    ),
+    "gAMA and cHRM": (PROFILES["P3"], {b"gAMA": (45_455).to_bytes(4), **P3_CHUNK}),
+    "cHRM": (DISPLAY_P3, P3_CHUNK),
+}
+
+
+def write_png(name, dtype=np.uint16):
+    profile, chunks = PNG_SPACES[name]
+    encoded, added = imagecodecs.png_encode(converted(HAZY, SRGB, profile, dtype)), io.BytesIO()
     for chunk in chunks.items():
         PngImagePlugin.putchunk(added, *chunk)
     Path("a.png").write_bytes(encoded[:33] + added.getvalue() + encoded[33:])
-    assert cv2.PSNR(converted(result_of("a.png").rgb, PROFILES[name], SRGB, np.uint8), expected) > 50
+    return profile
+
+
+@pytest.mark.parametrize("name", PNG_SPACES)
+def test_a_pngs_colour_chunks_are_obeyed(name, expected):
+    profile = write_png(name)
+    assert cv2.PSNR(converted(result_of("a.png").rgb, profile, SRGB, np.uint8), expected) > 50
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "tif", "webp", "bmp"])
+@pytest.mark.parametrize("name", PNG_SPACES)
+def test_a_format_without_those_chunks_gets_srgb(name, suffix, expected):
+    write_png(name)
+    assert run("a.png", "-o", f"b.{suffix}").exit_code == 0
+    result = read_photo(Path(f"b.{suffix}"))
+    assert result.profile is None
+    wanted = read_photo(save("c.jpg", expected, quality=95, subsampling=0)).rgb if suffix == "jpg" else expected
+    assert cv2.PSNR(converted(result.rgb, SRGB, SRGB, np.uint8), wanted) > (42 if suffix == "jpg" else 50)
+
+
+def test_converting_to_srgb_keeps_eight_bits(expected):
+    write_png("gAMA", np.uint8)
+    assert run("a.png", "-o", "b.tif").exit_code == 0
+    result = tifffile.imread("b.tif")
+    assert result.dtype == np.uint8
+    assert cv2.PSNR(result, expected) > 42
+
+
+def test_a_format_that_cannot_hold_the_profile_gets_srgb(expected):
+    linear = converted(HAZY, SRGB, PROFILES["linear"], np.uint16)
+    tifffile.imwrite("a.tif", linear, iccprofile=PROFILES["linear"])
+    assert run("a.tif", "-o", "a.bmp").exit_code == 0
+    assert cv2.PSNR(read_photo(Path("a.bmp")).rgb, expected) > 50
+    tifffile.imwrite("grey.tif", linear[..., 1], iccprofile=imagecodecs.cms_profile("gray", gamma=1.0))
+    assert run("grey.tif", "-o", "grey.webp", "--strength", 0).exit_code == 0
+    np.testing.assert_allclose(read_photo(Path("grey.webp")).rgb[..., 1], HAZY[..., 1], atol=1)
 
 
 def test_adobe_rgb_that_only_exif_names_is_obeyed(expected):
@@ -123,6 +165,19 @@ def test_fewer_bits_in_sixteen_keep_their_scale(bits, expected):
     result = result_of("a.tif").rgb
     assert result.max() <= white
     assert cv2.PSNR(np.uint8((result * (255 / white)).round()), expected) > 48
+
+
+@pytest.mark.parametrize("weights", ["photo", "dcp"])
+@pytest.mark.parametrize("level", [4096, 65535])
+def test_one_bright_pixel_changes_no_other(level, weights):
+    samples = HAZY * np.uint16(16)
+    tifffile.imwrite("a.tif", samples)
+    samples[10, 20] = level
+    tifffile.imwrite("b.tif", samples)
+    assert run("a.tif", "b.tif", "-w", weights).exit_code == 0
+    expected = tifffile.imread("out/a.tif")
+    expected[10, 20] = level
+    np.testing.assert_allclose(tifffile.imread("out/b.tif"), expected, atol=4)
 
 
 @pytest.mark.parametrize("vivid_rows", [0, 10, 90])
