@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from ..utils.tables import Table, printable
+from .datasets import CheckSwapped
 from .shared import Device, Imports, Out, Overwrite, import_modules, print_table
 
 app = typer.Typer()
@@ -39,6 +40,7 @@ def compare(
     split: Annotated[Texts, _per_set("SPLIT", "Such as last_5. [default: all]")] = None,
     filename_tmpl: Annotated[Texts, _per_set("TEXT", "How hazy images are named, such as 'input_{}_*'.")] = None,
     filename_tmpl_gt: Annotated[Texts, _per_set("TEXT", "How clear images are named, such as 'target_{}'.")] = None,
+    bit_depth: Annotated[Texts, _per_set("BITS", "How many bits its 16-bit files use, such as 12.")] = None,
     metrics: Annotated[Texts, _per_set("A,B,...", _METRICS)] = None,
     labels: Annotated[Texts, _per_set("PATH", "For map50: a folder of VOC or YOLO labels, or a COCO file.")] = None,
     classes: Annotated[Texts, _per_set("A=B,...", "The detector's name for a label's class. 'A=' drops it.")] = None,
@@ -52,7 +54,7 @@ def compare(
     show: Annotated[Texts, typer.Option(metavar="IMAGE[:X,Y,W,H]", help=_SHOW)] = None,
     costs: Annotated[bool | None, typer.Option(help="Measure size, MACs, time and memory. [default: costs]")] = None,
     paper: Annotated[Texts, _per_set("NAME", "Show the paper's figures for a set, such as sots-indoor.")] = None,
-    check_swapped: Annotated[bool | None, typer.Option(help="Refuse --hazy and --clear that look swapped.")] = None,
+    check_swapped: CheckSwapped = None,
     out: Annotated[str | None, typer.Option("-o", "--out", help="[default: results/compare]")] = None,
     opt: Annotated[Path | None, typer.Option("-opt", help="An option file with the same settings.")] = None,
     overwrite: Overwrite = False,
@@ -68,12 +70,13 @@ def compare(
     from ..workflows.compare.settings import CompareSettings
 
     by_set = {"clear": clear, "split": split, "paper": paper, "metrics": metrics, "average": average, "frame": frame}
-    by_set |= {"filename_tmpl": filename_tmpl, "filename_tmpl_gt": filename_tmpl_gt}
+    by_set |= {"filename_tmpl": filename_tmpl, "filename_tmpl_gt": filename_tmpl_gt, "bit_depth": bit_depth}
+    by_set |= {"check_swapped": None if check_swapped is None else [str(check_swapped)]}
     by_set |= {"labels": labels, "classes": classes, "detector": detector}
     values = arguments.with_sets(read_options(opt) if opt else {}, hazy or [], by_set)
     values = arguments.with_sources(values, sources or [], network or [], self_ensemble or [])
     given: dict[str, Any] = {"show": show, "costs": costs, "out": out}
-    given |= {"check_swapped": check_swapped, "custom_imports": {"imports": imports} if imports else None}
+    given |= {"custom_imports": {"imports": imports} if imports else None}
     settings = check(CompareSettings, values | {key: value for key, value in given.items() if value is not None}, "")
     reuse_freed_memory()
     comparison = run.compare(settings, pick_device(device), overwrite)

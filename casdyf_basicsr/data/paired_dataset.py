@@ -15,12 +15,16 @@ from ..utils.tables import printable
 from .crops import prepare
 from .naming import rule_from_templates
 from .pairing import choose, listed_pairs, pair, trim_border
+from .sampling import settle_format
 from .settings import Folder, HazeSettings, Item, Scale
 from .sources import Source, open_source
 from .transmission import Transmissions, fit_airlight
 
 logger = logging.getLogger("basicsr")
 
+IF_NOT_SWAPPED = (
+    "If the set is not hazy, as with rain or snow, pass --no-check-swapped or give it check_swapped: false."
+)
 _MAX_WILDCARDS = 3  # each multiplies the time that a name can take to match
 
 
@@ -48,6 +52,8 @@ class PairedSettings(HazeSettings):
     """The same for the clear images."""
     crop_share: Scale | None = None
     """Crop from this share to all of each side, and resize to `gt_size`."""
+    check_swapped: bool = True
+    """`false` for a set that is not hazy, such as rain or snow. `casdyf check` then doesn't judge it by contrast."""
 
     @model_validator(mode="after")
     def _has_the_clear_images_that_it_needs(self) -> Self:
@@ -72,6 +78,10 @@ class PairedHazeDataset(Dataset[Item]):
             logger.info(printable(f"Dataset [{settings.name}]: {self.rule}"))
         if settings.meta_info_file:
             pairs = listed_pairs(pairs, Path(settings.meta_info_file).expanduser())
+        sides = [(self.hazy, [hazy for hazy, _ in pairs])]  # before the split, so that all its parts are read alike
+        if self.clear is not None:
+            sides.append((self.clear, [clear for _, clear in pairs]))
+        self.notes = settle_format(sides, settings)
         scenes = choose([clear for _, clear in pairs], settings.split, self.hazy.root)
         self.pairs = [(hazy, clear) for hazy, clear in pairs if clear in scenes]
         self._result_names = png_names([hazy for hazy, _ in self.pairs])

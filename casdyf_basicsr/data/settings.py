@@ -11,6 +11,8 @@ Size = Annotated[
     tuple[PositiveInt, PositiveInt], BeforeValidator(lambda x: x if isinstance(x, list | tuple) else (x, x))
 ]
 Scale = Annotated[float, Field(gt=0, le=1)]
+_DIGITS_AS_NUMBER = BeforeValidator(lambda x: int(x) if str(x).isdecimal() else x)  # as a command's flag gives them
+BitDepth = Annotated[Literal[8, 9, 10, 11, 12, 13, 14, 16], _DIGITS_AS_NUMBER]
 _STAGED = ("gt_sizes", "mini_batch_sizes", "image_scales", "frozen_batch_norm")
 
 
@@ -65,6 +67,8 @@ class HazeSettings(LoaderSettings):
     io_backend: IoBackend = IoBackend()
     split: str = Field("all", pattern=r"^(all|(first|last|all_but_last)_[1-9][0-9]*)$")
     """`all`, `first_N`, `last_N` or `all_but_last_N` clear images, in natural order."""
+    bit_depth: BitDepth | None = None
+    """How many bits its 16-bit files use, such as 12. It is [asked for](images.md#bit-depth) if they look dark."""
     gt_size: Size | None = None
     """The crop: a side, or `[height, width]`. Smaller images are reflected."""
     image_scale: Scale = 1

@@ -13,7 +13,8 @@ import lmdb
 import numpy as np
 import torch
 
-from ..images import decode, list_images, natural_key
+from ..images import Photo, decode, list_images, natural_key
+from ..images.bit_depth import fits_in, stretched
 from ..utils.errors import CasdyfError, one_line
 from ..utils.progress import track
 
@@ -33,6 +34,8 @@ class Source(ABC):
         if not names:
             raise CasdyfError(f"{root} holds no images. {_LAYOUT}.")
         self.root, self.names = root, names
+        self.bit_depth = 16
+        """How many bits of a 16-bit file are in use. `rgb` scales them to all 16."""
         self._kept = torch.empty(0, dtype=torch.uint8)
         self._places: dict[str, tuple[int, tuple[int, ...], np.dtype]] = {}
 
@@ -42,8 +45,20 @@ class Source(ABC):
     def path(self, name: str) -> str:
         return str(self.root / name)
 
+    def photo(self, name: str) -> Photo:
+        """Return the file as it is stored."""
+        return decode(self.content(name), self.path(name))
+
     def decoded(self, name: str) -> np.ndarray:
-        return decode(self.content(name), self.path(name)).rgb
+        photo = self.photo(name)
+        if photo.colour.dtype == np.uint8 or self.bit_depth == 16:
+            return photo.rgb
+        if not fits_in(photo.visible_samples, self.bit_depth):
+            raise CasdyfError(
+                f"{self.path(name)} has values up to {photo.visible_samples.max()}, "
+                f"but the set's bit_depth of {self.bit_depth} ends at {2**self.bit_depth - 1}."
+            )
+        return stretched(photo.rgb, self.bit_depth)
 
     def rgb(self, name: str) -> np.ndarray:
         if name not in self._places:

@@ -12,11 +12,12 @@ from torch import Tensor
 from ..config import check_options, read_options
 from ..config.schema import DATASET_SETTINGS
 from ..data import PairedHazeDataset, SyntheticHazeDataset
-from ..data.likeness import Edges, Likeness, compare, different_scenes, look_swapped, thumbnail, twins
+from ..data.likeness import Edges, Likeness, compare, different_scenes, look_swapped, shared_scenes, thumbnail, twins
+from ..data.paired_dataset import IF_NOT_SWAPPED
 from ..data.pairing import trim_border
 from ..data.sources import FolderSource, for_each
 from ..data.stages import training_sets
-from ..images import SUFFIXES, list_photos, passed_over_note, shrink, to_array
+from ..images import SUFFIXES, list_photos, natural_key, passed_over_note, shrink, to_array
 from ..utils.errors import CasdyfError
 from ..utils.files import write_atomically
 from ..utils.registries import lookup
@@ -37,13 +38,21 @@ class Findings:
     pairs: list[Likeness] = field(default_factory=list)
 
 
-def audit_options(path: Path, overrides: list[str], out: Path | None) -> bool:
-    """Print the report, and return whether all is well."""
+@dataclass(frozen=True)
+class CheckedSet:
+    key: str
+    dataset: Dataset
+    thumbnails: dict[str, Tensor]
+    """Of the clear images, by path."""
+
+
+def audit_options(path: Path, overrides: list[str], out: Path | None, check_swapped: bool | None = None) -> bool:
+    """Print the report, and return whether all is well. `check_swapped` overrides every set's own."""
     options = read_options(path, overrides)
     options = check_options(options, is_train="train" in options)
     out = out or Path("results", f"check_{options['name']}")
     problems: list[str] = []
-    thumbnails: dict[str, dict[str, Tensor]] = {}
+    checked: dict[str, CheckedSet] = {}
     sets = options["datasets"]
     for key, section in sets.items():
         if section["type"] not in DATASET_SETTINGS:
@@ -60,17 +69,25 @@ def audit_options(path: Path, overrides: list[str], out: Path | None) -> bool:
         print(f"{key}: {len(dataset)} hazy images, {len(findings.thumbnails)} clear ones. Sizes: {sizes}{others}.")
         for note in _notes(dataset):
             print(f"  {printable(note)}")
-        problems += [*_mismatches(findings.pairs, key), *findings.problems]
-        thumbnails[key] = findings.thumbnails
+        should_be_hazy = section.get("check_swapped", True) if check_swapped is None else check_swapped
+        problems += [*_mismatches(findings.pairs, key, should_be_hazy), *findings.problems]
+        checked[key] = CheckedSet(key, dataset, findings.thumbnails)
         write_atomically(out / f"{key}.png", _contact_sheet(dataset))
 
-    trained = {key: thumbnails.pop(key, {}) for key in training_sets(sets)}
-    for (at, training), (key, held_out) in product(trained.items(), thumbnails.items()):
-        found = list(twins(training.items(), held_out))
-        if training and sets[key]["name"] in options["test_sets"] and not sets[at]["keep_test_scenes"]:
-            print(f"{key} is a test set. Training leaves out the {len(found)} scenes that it shares with it.")
+    trained = [checked.pop(key) for key in training_sets(checked)]
+    for training, held_out in product(trained, checked.values()):
+        try:
+            leaks = _leaks(training, held_out)
+        except CasdyfError as error:
+            problems.append(f"datasets.{training.key} and {held_out.key} could not be compared: {error}")
+            continue
+        if sets[held_out.key]["name"] in options["test_sets"] and not sets[training.key]["keep_test_scenes"]:
+            scenes = f"the {len(leaks)} scenes that it shares with {training.key}"
+            print(f"{held_out.key} is a test set. Training leaves out {scenes}.")
+            for leak in leaks[:1]:
+                print(f"  For example: {printable(leak)}")
         else:
-            problems += [f"{test} is also in the training data, as {train}." for train, test in found]
+            problems += leaks
     write_text(out / "problems.txt", "".join(f"{problem}\n" for problem in problems))
     for problem in problems[:_PRINTED_PROBLEMS]:
         print(f"Problem: {printable(problem)}")
@@ -78,11 +95,22 @@ def audit_options(path: Path, overrides: list[str], out: Path | None) -> bool:
     return not problems
 
 
+def _leaks(training: CheckedSet, held_out: CheckedSet) -> list[str]:
+    """Return a sentence for each scene of `training` that `held_out` shows too."""
+    if training.dataset.clear is not None and held_out.dataset.clear is not None:
+        found = twins(training.thumbnails.items(), held_out.thumbnails)
+        return [f"{test} is also in the training data, as {train}." for train, test in found]
+    scenes = shared_scenes(training.dataset, held_out.dataset)
+    source, _ = training.dataset.image_files()[-1]  # the clear side, if there is one
+    paths = [source.path(name) for name in sorted(scenes, key=natural_key)]
+    return [f"A scene of datasets.{held_out.key} is also in the training data, as {path}." for path in paths]
+
+
 def _notes(dataset: Dataset) -> list[str]:
     """Say how the images were paired, and what goes unused. None of it is a problem."""
     notes, sources = [], [dataset.clear]
     if isinstance(dataset, PairedHazeDataset):
-        notes.append(dataset.rule)
+        notes += [dataset.rule, *dataset.notes]
         sources.append(dataset.hazy)
         if dataset.clear is not None and dataset.clear.root != dataset.hazy.root and dataset.settings.split == "all":
             used = {clear for _, clear in dataset.pairs}
@@ -97,11 +125,11 @@ def _notes(dataset: Dataset) -> list[str]:
     return list(filter(None, notes))
 
 
-def _mismatches(pairs: list[Likeness], key: str) -> Iterator[str]:
+def _mismatches(pairs: list[Likeness], key: str, should_be_hazy: bool) -> Iterator[str]:
     different = different_scenes(pairs)
-    if look_swapped(list(set(pairs).difference(different))):
+    if should_be_hazy and look_swapped(list(set(pairs).difference(different))):
         swapped = "dataroot_lq and dataroot_gt look swapped: most hazy images have more contrast than their clear ones"
-        yield f"datasets.{key}: {swapped}."
+        yield f"datasets.{key}: {swapped}. {IF_NOT_SWAPPED}"
     for pair in different:
         yield f"{pair.hazy_path} and {pair.clear_path} show different scenes, or don't line up."
 

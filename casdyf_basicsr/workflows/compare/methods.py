@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ... import weights
 from ...data import PairedHazeDataset
+from ...data.sampling import SampledFiles
 from ...data.sources import open_source
 from ...images import SUFFIXES, to_tensor
 from ...inference import Restorer
@@ -93,6 +94,9 @@ def _results_in(source: str, folder: Path, template: str | None, set_name: str, 
     """`casdyf test` saves each set's results in a sub-folder of the set's name."""
     results = open_source(folder / set_name if (folder / set_name).is_dir() else folder)
     names = find_results(results, dataset, template)
+    # `casdyf dehaze` keeps the range of a 12-bit input, and other programs stretch it to 16 bits.
+    if dataset.hazy.bit_depth < 16 and not SampledFiles.of([(results, names)]).use_all_16_bits:
+        results.bit_depth = dataset.hazy.bit_depth
 
     def read(index: int, hazy: Tensor) -> Tensor:
         result = to_tensor(results.rgb(names[index]))
@@ -101,6 +105,9 @@ def _results_in(source: str, folder: Path, template: str | None, set_name: str, 
             raise CasdyfError(f"{results.path(names[index])} is {sizes[0]}, but its hazy image is {sizes[1]}.")
         return result
 
+    def hash_of(index: int) -> str:
+        return digest(results.content(names[index]), results.bit_depth)
+
     in_8_bits = any(results.rgb(name).dtype == np.uint8 for name in names)
     files = list(map(results.path, names))
-    return Method(source, read, lambda at: digest(results.content(names[at])), files=files, stored_in_8_bits=in_8_bits)
+    return Method(source, read, hash_of, files=files, stored_in_8_bits=in_8_bits)

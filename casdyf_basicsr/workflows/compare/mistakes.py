@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ...data import likeness
+from ...data.paired_dataset import IF_NOT_SWAPPED
 from ...metrics.scoring import Metric
 from ...utils.errors import CasdyfError, Faults
 from .methods import Method
@@ -25,7 +26,7 @@ def refuse_swapped_folders(benchmark: Benchmark) -> None:
     if likeness.look_swapped([pair for pair in pairs if pair]):
         raise CasdyfError(
             f"--hazy and --clear look swapped: most images in {benchmark.settings.hazy} have more contrast than "
-            f"their partners in {benchmark.settings.clear}. If the folders are right, pass --no-check-swapped."
+            f"their partners in {benchmark.settings.clear}. {IF_NOT_SWAPPED}"
         )
 
 

@@ -39,7 +39,7 @@ def compare(settings: CompareSettings, device: torch.device, overwrite: bool) ->
         costed_methods(benchmarks)  # raises now, not after the long work
     mistakes.refuse_shared_results(benchmarks)
     for benchmark in benchmarks:
-        if settings.check_swapped:
+        if benchmark.settings.check_swapped:
             mistakes.refuse_swapped_folders(benchmark)
         mistakes.refuse_copies(benchmark)
         mistakes.check_images(benchmark)

@@ -64,7 +64,7 @@ class Benchmark:
     ) -> None:
         self.name, self.settings = name, own
         backend = {"type": "lmdb" if Path(own.hazy or "").suffix == ".lmdb" else "disk"}
-        options = own.model_dump(include={"split", "filename_tmpl", "filename_tmpl_gt"}, exclude_none=True)
+        options = own.model_dump(include={"split", "filename_tmpl", "filename_tmpl_gt", "bit_depth"}, exclude_none=True)
         roots = {"dataroot_lq": own.hazy, "dataroot_gt": own.clear}
         self.dataset = PairedHazeDataset({**roots, **options, "io_backend": backend, "phase": "test"})
         self.images = [hazy for hazy, _ in self.dataset.pairs]
@@ -86,7 +86,7 @@ class Benchmark:
         self.scenes: list[int] = []
         self.disagreement: list[float] = []
         """How much the methods differ, on each image."""
-        self.notes: list[str] = []
+        self.notes = list(self.dataset.notes)
 
     def seeds(self) -> list[Method]:
         return [seed for entry in self.entries.values() for seed in entry.seeds]

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from ...config.schema import CustomImports
+from ...data.settings import BitDepth
 from ...metrics import detection
 from ...metrics.choosing import is_detection
 from ...metrics.settings import DEFAULT_METRICS, MetricSections
@@ -26,6 +27,10 @@ class SetSettings(Checked):
     """As for a data set, such as `last_5`."""
     filename_tmpl: str | None = None
     filename_tmpl_gt: str | None = None
+    bit_depth: BitDepth | None = None
+    """How many bits its 16-bit files use, as for a data set."""
+    check_swapped: bool = True
+    """Refuse it if its hazy images have more contrast than its clear ones. `false` is for rain, snow or noise."""
     paper: Literal["sots-indoor", "sots-outdoor", "haze4k", "dense-haze", "o-haze"] | None = None
     """Also show the figures that the paper reports for this set."""
     metrics: MetricSections = DEFAULT_METRICS
@@ -68,8 +73,6 @@ class CompareSettings(SetSettings):
     sources: dict[str, _SourceOrPath] = Field(min_length=1)
     """By `NAME`, or by `NAME@SET` for one set. Differences are taken from the first."""
     costs: bool = True
-    check_swapped: bool = True
-    """Refuse a set whose hazy images have more contrast than its clear ones."""
     show: _Texts = Field(default_factory=list, max_length=MAX_SHOWN)
     """The figure's rows, each `IMAGE` or `IMAGE:X,Y,WIDTH,HEIGHT`."""
     out: str = "results/compare"
