@@ -21,6 +21,8 @@ Side = tuple[Source, Sequence[str]]
 
 @dataclass
 class SampledFiles:
+    count: int = 0
+    """Of those that could be read."""
     used_bits: dict[str, int] = field(default_factory=dict)
     """By path, for the 16-bit files."""
     with_more_bands: list[str] = field(default_factory=list)
@@ -29,6 +31,7 @@ class SampledFiles:
     def of(cls, sides: Sequence[Side]) -> "SampledFiles":
         sampled = cls()
         for path, photo in _spread_photos(sides):
+            sampled.count += 1
             if photo.colour.itemsize == 2:
                 sampled.used_bits[path] = photo.used_bits
             if photo.bands is not None or photo.is_translucent:  # GIS programs often mark a fourth band as alpha
@@ -44,7 +47,7 @@ def settle_format(sides: Sequence[Side], settings: HazeSettings) -> list[str]:
     """Give the sources a set's `bit_depth`, or ask for it if the files can't tell. Log and return any notes."""
     sampled = SampledFiles.of(sides)
     bit_depth = settings.bit_depth
-    if bit_depth is not None and not sampled.used_bits:
+    if bit_depth is not None and sampled.count and not sampled.used_bits:
         first, _ = sides[0]
         raise CasdyfError(f"{_THE_KEY} is for 16-bit files, and a sample of {first.root} has none. Leave it out.")
     if bit_depth is None and sampled.used_bits and not sampled.use_all_16_bits:
@@ -62,9 +65,14 @@ def settle_format(sides: Sequence[Side], settings: HazeSettings) -> list[str]:
     return [note]
 
 
+def spread(names: Sequence[str]) -> list[str]:
+    """Return a few of `names`, evenly spaced from the first to the last."""
+    last = len(names) - 1
+    return list(dict.fromkeys(names[last * at // (_SAMPLED_FILES - 1)] for at in range(_SAMPLED_FILES)))
+
+
 def _spread_photos(sides: Sequence[Side]) -> Iterator[tuple[str, Photo]]:
     for source, names in sides:
-        last = len(names) - 1
-        for name in dict.fromkeys(names[last * at // (_SAMPLED_FILES - 1)] for at in range(_SAMPLED_FILES)):
-            with suppress(CasdyfError):  # a damaged file is reported when it is used
+        for name in spread(names):
+            with source.briefly(), suppress(CasdyfError):  # a damaged file is reported when it is used
                 yield source.path(name), source.photo(name)

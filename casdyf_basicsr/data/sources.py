@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from posixpath import splitext
 from threading import Lock
@@ -44,6 +45,11 @@ class Source(ABC):
 
     def path(self, name: str) -> str:
         return str(self.root / name)
+
+    @contextmanager
+    def briefly(self) -> Iterator[None]:
+        """Leave nothing open that the block's reads opened."""
+        yield
 
     def photo(self, name: str) -> Photo:
         """Return the file as it is stored."""
@@ -107,6 +113,16 @@ class LmdbSource(Source):
         if content is None:
             raise CasdyfError(f"{self.path(name)} is listed in {META_FILE} but is not in the database.")
         return content
+
+    @contextmanager
+    def briefly(self) -> Iterator[None]:
+        """While we hold the handle, BasicSR's own data sets can't open this database."""
+        was_open = self._real_root in _handles
+        try:
+            yield
+        finally:
+            if not was_open and self._real_root in _handles:
+                _handles.pop(self._real_root).close()
 
     def _handle(self) -> lmdb.Environment:
         with _opening:
