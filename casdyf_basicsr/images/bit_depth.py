@@ -8,7 +8,7 @@ _STRAY_SHARE = 0.001  # hot pixels, and a resampling filter's overshoot
 
 def fits_in(samples: np.ndarray, bits: int) -> bool:
     """Whether `bits` can hold all the samples, apart from a few strays."""
-    return np.count_nonzero(samples > 2**bits - 1) <= samples.size * _STRAY_SHARE
+    return int(np.count_nonzero(samples >= 2**bits)) <= samples.size * _STRAY_SHARE
 
 
 def used_bits(samples: np.ndarray) -> int:

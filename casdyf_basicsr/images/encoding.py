@@ -54,9 +54,8 @@ def _holds_colour_space(kind: str, photo: Photo) -> bool:
     """Whether a file of this format can state the photo's colour space in the way that its source did."""
     if kind == "PNG":
         return True
-    if not photo.profile or b"cICP" in dict(
-        photo.png_colour
-    ):  # PNG's chunks, of which only this one outranks a profile
+    # Other formats have only profiles. Of PNG's own chunks, only cICP outranks one.
+    if not photo.profile or b"cICP" in dict(photo.png_colour):
         return False
     becomes_rgb = kind == "WEBP" and photo.colour.shape[2] == 1  # which a grey profile doesn't fit
     return kind != "BMP" and not becomes_rgb

@@ -36,7 +36,7 @@ class Job:
     before_after: Path | None
     strip_metadata: bool = False
     all_results: frozenset[Path] = field(default=frozenset(), repr=False)
-    """Of the whole command."""
+    """Those of the whole command. When it strips them, none of them keeps a sidecar that they share."""
 
     @property
     def is_video(self) -> bool:

@@ -21,9 +21,7 @@ def contents_to_write(copies: dict[Path, Path]) -> dict[Path, bytes]:
     """Return the content of each of `sidecar_copies` that is not there yet. Two photos of one stem share theirs."""
     try:
         contents = {copy: sidecar.read_bytes() for sidecar, copy in copies.items()}
-        return {
-            copy: content for copy, content in contents.items() if not copy.is_file() or copy.read_bytes() != content
-        }
+        return {copy: new for copy, new in contents.items() if not copy.is_file() or copy.read_bytes() != new}
     except OSError as error:
         raise CasdyfError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
