@@ -11,10 +11,9 @@ from typing import Any
 
 from ..utils.errors import CasdyfError, one_line
 from ..utils.registries import lookup
+from .sampling import spread
 from .sources import Source
 from .stages import set_crop, stages_of
-
-_SAMPLED_FILES = 8  # of each side, so that a set of any size takes about as long
 
 
 def open_set(section: Mapping[str, Any]) -> Any:
@@ -67,9 +66,9 @@ class SetDigest:
             rows.sort(key=lambda row: PurePath(row[0]).name)
             sides = [(paths, _file_content) for paths in zip(*rows, strict=True)]
             names = [PurePath(path).stem for row in rows for path in row]
-        samples = [_sampled(read, name) for files, read in sides for name in _spread(files)]
+        samples = [_sampled(read, name) for files, read in sides for name in spread(files)]
         maps = dataset.depth_files() if hasattr(dataset, "depth_files") else []
-        depth_samples = [_sampled(_file_content, file) for file in _spread(maps)]
+        depth_samples = [_sampled(_file_content, file) for file in spread(maps)] if maps else []
         return cls(len(dataset), _digest("\n".join(names).encode("utf-8", "surrogateescape")), samples, depth_samples)
 
     def difference(self, now: "SetDigest") -> str | None:
@@ -91,11 +90,6 @@ def _differ(before: Sequence[str | None], after: Sequence[str | None]) -> bool:
 
 def _file_content(path: str) -> bytes:
     return Path(path).read_bytes()
-
-
-def _spread(files: Sequence[str]) -> list[str]:
-    last = len(files) - 1
-    return list(dict.fromkeys(files[last * at // (_SAMPLED_FILES - 1)] for at in range(_SAMPLED_FILES) if files))
 
 
 def _whole_content(source: Source, name: str) -> bytes:

@@ -8,6 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from ..images import Photo
 from ..utils.errors import CasdyfError, one_line
 from .sources import Source, for_each
 
@@ -30,8 +31,8 @@ class MatSource(Source):
     def content(self, name: str) -> bytes:
         return self.decoded(name).tobytes()
 
-    def decoded(self, name: str) -> np.ndarray:
-        return self._read("images", name)
+    def photo(self, name: str) -> Photo:
+        return Photo(self._read("images", name))
 
     def depth(self, name: str) -> np.ndarray:
         return self._read("depths", name)

@@ -12,7 +12,7 @@ from .settings import HazeSettings
 from .sources import Source
 
 logger = logging.getLogger("basicsr")
-_SAMPLED_FILES = 8  # of each side, so that a set of any size opens about as quickly
+_SAMPLED_FILES = 8  # of each side, whatever the set's size. Saved states hold the digests of these files.
 _THE_KEY = "bit_depth (in `casdyf compare`, --bit-depth)"
 
 Side = tuple[Source, Sequence[str]]

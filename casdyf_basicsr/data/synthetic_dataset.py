@@ -20,6 +20,7 @@ from .depth import DEPTH_SUFFIXES, read_depth, relative_depth
 from .haze import Scene, prepare_scene, random_depth, realistic_pair, simple_haze
 from .nyu import MatSource, sots_scenes
 from .pairing import Partners, choose, folder_and_stem
+from .sampling import settle_format
 from .settings import Folder, HazeSettings, Item
 from .sources import Source, open_source
 
@@ -69,6 +70,7 @@ class SyntheticHazeDataset(Dataset[Item]):
         if is_mat and not root.is_file():
             raise CasdyfError(f"{root.absolute()} does not exist. docs/short-recipe.md says where to get it.")
         self.clear = MatSource(root) if is_mat else open_source(root, settings.io_backend.type)
+        self.notes = settle_format([(self.clear, self.clear.names)], settings)
         names = self._without_or_only_sots(has_depth=is_mat or settings.dataroot_depth is not None)
         chosen = choose(names, settings.split, self.clear.root)
         self.names = [name for name in names if name in chosen]

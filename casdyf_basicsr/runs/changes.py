@@ -31,7 +31,7 @@ _MAY_CHANGE = [
 # Where the images lie and how they are fetched. The images and the whole batch are compared by themselves.
 _NOT_THE_DATA = (
     *("name", "dataroot*", "meta_info*", "io_backend", "keep_decoded", "num_worker_per_gpu", "dataset_enlarge_ratio"),
-    *("batch_size_per_gpu", "mini_batch_sizes", "iters", "keep_test_scenes"),
+    *("batch_size_per_gpu", "mini_batch_sizes", "iters", "keep_test_scenes", "check_swapped"),
 )
 _ONLY_IN_TRAINING = ("gt_size*", "crop_share", "use_hflip", "use_rot")
 # Top-level keys that are compared by themselves, or leave the weights alone.
@@ -176,6 +176,9 @@ def _set_changes(key: str, earlier: Experiment, now: Experiment, defaults: Optio
         {name: value for name, value in (defaults | section).items() if not any(fnmatchcase(name, x) for x in ignored)}
         for section in sections
     )
+    for section in (old, new):
+        if section.get("bit_depth") == 16:  # the files are read as without the key
+            section["bit_depth"] = None
     yield from _differences(f"datasets.{key}", old, new)
     for root in (name for name in sections[0] | sections[1] if name.startswith("dataroot")):
         if (sections[0].get(root) is None) != (sections[1].get(root) is None):

@@ -108,9 +108,10 @@ def _leaks(training: CheckedSet, held_out: CheckedSet) -> list[str]:
 
 def _notes(dataset: Dataset) -> list[str]:
     """Say how the images were paired, and what goes unused. None of it is a problem."""
-    notes, sources = [], [dataset.clear]
+    notes = list(dataset.notes)
+    sources = [dataset.clear]
     if isinstance(dataset, PairedHazeDataset):
-        notes += [dataset.rule, *dataset.notes]
+        notes.append(dataset.rule)
         sources.append(dataset.hazy)
         if dataset.clear is not None and dataset.clear.root != dataset.hazy.root and dataset.settings.split == "all":
             used = {clear for _, clear in dataset.pairs}

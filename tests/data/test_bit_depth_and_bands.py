@@ -10,9 +10,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support import assert_identical, casdyf, evaluate, hazed, read_csv, save, scene, tiny_checkpoint
-from tiny_runs import resume, start
+from tiny_runs import resume, start, step_of
 
-from casdyf_basicsr.data import PairedHazeDataset
+from casdyf_basicsr.data import PairedHazeDataset, SyntheticHazeDataset
 from casdyf_basicsr.utils.errors import CasdyfError
 from casdyf_basicsr.workflows.compare import figure
 
@@ -131,6 +131,23 @@ def test_a_set_that_uses_its_range_needs_no_key_though_one_side_is_dark():
     write("hazy/a.tif", in_bits(HAZY, 12))
     item = PairedHazeDataset(ROOTS | {"phase": "val"})[0]
     np.testing.assert_allclose(item["lq"].permute(1, 2, 0), in_bits(HAZY, 12) / 65535, atol=1e-7)
+
+
+def test_synthetic_haze_is_made_at_the_bit_depth():
+    write_pair(12)
+    settings = {"dataroot_gt": "clear", "phase": "val"}
+    with pytest.raises(CasdyfError, match=ASKED):
+        SyntheticHazeDataset(settings)
+    item = SyntheticHazeDataset(settings | {"bit_depth": 12})[0]
+    np.testing.assert_allclose(item["gt"].permute(1, 2, 0), CLEAR / 255, atol=1 / 4095)
+
+
+@pytest.mark.slow
+def test_keys_that_change_no_sample_may_be_added_on_resuming():
+    write_pair(16)
+    start(*overrides("train", "val"))
+    resume(*overrides("train", "val", bit_depth=16, check_swapped="false"), "train:total_iter=10")
+    assert step_of("latest") == 10
 
 
 def test_a_set_may_be_only_dark():
