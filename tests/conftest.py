@@ -28,6 +28,20 @@ def _isolated(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def own(monkeypatch):
+    """Registers a model with these members, and returns the setting that chooses it."""
+    from basicsr.utils.registry import MODEL_REGISTRY
+
+    from casdyf_basicsr.models import DehazeModel
+
+    def register(**members):
+        monkeypatch.setitem(MODEL_REGISTRY._obj_map, "Own", type("Own", (DehazeModel,), members))
+        return "model_type=Own"
+
+    return register
+
+
+@pytest.fixture
 def log(caplog):
     """What BasicSR's logger, which doesn't propagate, says in this process."""
     from basicsr.utils import get_root_logger

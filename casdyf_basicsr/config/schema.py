@@ -24,6 +24,7 @@ from ..utils.registries import Kind, arguments_of, lookup
 from ..weights import architecture
 from .batches import batch_faults
 from .reading import import_custom
+from .unread import unread_in_set, unread_in_training
 
 DATASET_SETTINGS: dict[str, type[LoaderSettings]] = {
     "PairedHazeDataset": PairedSettings,
@@ -123,7 +124,7 @@ def check_options(options: Section, is_train: bool) -> Section:
         faults.add(*method_faults(model, DehazeModel))
         _check_metrics(section_of(options, "val"), faults)
     if ours and is_train and run is not None and not faults.found:
-        faults.add(*_best_checkpoint_faults(run, datasets))
+        faults.add(*_best_checkpoint_faults(run, datasets), *unread_in_training(run))
     faults.raise_any()
 
     assert run is not None
@@ -198,6 +199,9 @@ def _check_datasets(sections: Section, is_train: bool, faults: Faults) -> dict[s
         settings = try_check(group, {"name": key, **section, "phase": phase}, at, faults)
         if settings is None:
             continue
+        faults.add(*unread_in_set(key, settings))
+        if section.get("phase", phase) != phase:
+            faults.add(f"{at}.phase: BasicSR takes it from the section's name, so it is {phase}")
         if phase != "train" and settings.name in (x["name"] for at, x in checked.items() if at[:5] != "train"):
             faults.add(f"{at}.name: another set is called {settings.name!r} too")
         checked[key] = {

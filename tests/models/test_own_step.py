@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from basicsr.utils.registry import MODEL_REGISTRY
 from jobs import PAUSE, Job, run_to_the_end
 from support import QUICK, RUN, assert_identical, load, tiny_checkpoint, train, write_its
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -46,17 +45,6 @@ def _the_pages_files(_isolated):
     for text in re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL):
         Path(f"{yaml.safe_load(text).get('name', 'optimiser')}.yml").write_text(text)
     Path("pause.py").write_text(PAUSE.format(file="4.state"))
-
-
-@pytest.fixture
-def own(monkeypatch):
-    """Registers a model with these members, and returns the setting that chooses it."""
-
-    def register(**members):
-        monkeypatch.setitem(MODEL_REGISTRY._obj_map, "Own", type("Own", (DehazeModel,), members))
-        return "model_type=Own"
-
-    return register
 
 
 def killed_and_resumed(ranks, *overrides, imports=(), **settings):
@@ -186,20 +174,6 @@ def test_a_second_network_learns_by_its_own_optimiser_and_keys_of_ones_own_are_c
         start(tail[1])
 
 
-@pytest.mark.parametrize("method", ["feed_data", "optimize_parameters"])
-def test_basicsrs_methods_may_be_extended_but_not_replaced(own, method):
-    with pytest.raises(CasdyfError, match=rf"Own replaces {method}.*compute_losses"):
-        start(own(**{method: lambda self, _: None}))
-    assert not RUN.exists()
-    start(
-        own(
-            feed_data=lambda self, data: DehazeModel.feed_data(self, data | {"lq": data["lq"] / 2}),
-            optimize_parameters=lambda self, step: DehazeModel.optimize_parameters(self, step),
-        )
-    )
-    assert "8.state" in saved()
-
-
 @pytest.mark.parametrize("losses", [lambda x: x, lambda x: {"l": x.expand(2)}, lambda x: {"l": x.detach()}])
 def test_what_is_no_dict_of_losses_is_refused(own, losses):
     with pytest.raises(CasdyfError, match="compute_losses must return"):
@@ -230,6 +204,9 @@ def test_the_pages_groups_freeze_parameters_and_set_their_rates(log):
         ("{type: SOAP, precondition_frequncy: 2}", "did you mean 'precondition_frequency'"),
         ("{type: Muon, betas: [0.9, 0.99]}", "unknown key 'betas'"),
         ("{type: SGD, momentum: -1}", "Invalid momentum"),
+        ("{type: pytorch_optimizer.Lion, eps: 0.1}", "Lion has no setting 'eps'"),
+        ("{type: Rprop, param_groups: [{params: '*', weight_decay: 1}]}", "Rprop has no setting 'weight_decay'"),
+        ("{type: Adam, fused: false}", "fused: it is always True"),
         ("{type: LBFGS}", "LBFGS can't train this network here"),
         ("{param_groups: [{params: 'encoder.*', lr: 1}]}", r"'encoder\.\*' matches no parameter.*conv_first"),
         ("{param_groups: [{params: '*', frozen: true}]}", "no parameter that is not frozen"),

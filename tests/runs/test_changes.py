@@ -10,6 +10,7 @@ from jobs import Job, run_to_the_end
 from support import QUICK, RUN, TRAIN_ITS, casdyf, load, save, scene, train
 from tiny_runs import CHEAP, RESUME, archives, contents, resume, start, step_of
 
+from casdyf_basicsr.models import DehazeModel
 from casdyf_basicsr.utils.errors import CasdyfError
 
 SHORT = "train:total_iter=2"
@@ -180,3 +181,25 @@ def test_basicsrs_own_sets_are_opened_before_a_run_is_moved_aside_and_known_agai
     resume(stock_set("train", "moved"), "train:total_iter=3")
     save("moved/lq/1.png", scene(99))
     assert "other content" in refusal(stock_set("train", "moved"))
+
+
+def test_other_depth_maps_or_none_are_another_experiment():
+    for folder, seed in (("depth", 0), ("moved", 0), ("other", 9)):
+        for number in range(1, 6):
+            save(f"{folder}/{number}.png", scene(seed + number)[..., 0])
+    photos = "{type: SyntheticHazeDataset, dataroot_gt: datasets/ITS/clear, gt_size: 16, num_worker_per_gpu: 0}"
+    photos, depth = f"datasets:train={photos}", "datasets:train:dataroot_depth="
+    start(SHORT, photos, f"{depth}depth")
+    assert "with other depth maps" in refusal(photos, f"{depth}other")
+    assert "dataroot_depth was depth, and is now not set" in refusal(photos)
+    resume(photos, f"{depth}moved")
+    assert step_of("latest") == 8
+
+
+def test_a_key_that_a_new_version_adds_to_a_model_is_no_change(own):
+    class Settings(DehazeModel.Settings):
+        added: float = 2
+
+    start(SHORT, own())
+    resume(own(Settings=Settings))
+    assert step_of("latest") == 8

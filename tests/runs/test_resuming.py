@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import RUN, assert_identical, cut_off, load
-from tiny_runs import archives, assert_same_run, contents, resume, start, step_of
+from support import RUN, assert_identical, cut_off, load, tiny_checkpoint
+from tiny_runs import archives, assert_same_run, contents, resume, saved, start, step_of
 
 from casdyf_basicsr.utils.errors import CasdyfError
 
@@ -18,8 +18,8 @@ def from_step(step, run=RUN):
 
 def flip_a_byte(path):
     content = bytearray(path.read_bytes())
-    saved = load(path)
-    stored = saved["params"]["conv_first.weight"] if "params" in saved else saved["update"]["optimizer"][0]["exp_avg"]
+    file = load(path)
+    stored = file["params"]["conv_first.weight"] if "params" in file else file["update"]["optimizer"][0]["exp_avg"]
     content[content.index(stored.numpy().tobytes())] ^= 0xFF
     path.write_bytes(content)
 
@@ -146,3 +146,36 @@ def test_a_state_deep_in_the_runs_own_folder_is_not_moved_away():
     with pytest.raises(CasdyfError, match="which a new run moves aside"):
         start(from_step(2, RUN / "backup"))
     assert not archives()
+
+
+@pytest.mark.parametrize("checkpoint", ["net_g_4.pth", "renamed.pth"])
+def test_a_state_and_its_checkpoint_resume_from_any_folder(checkpoint):
+    start("name=a", "val=~")
+    Path("sent").mkdir()
+    shutil.copy("experiments/a/training_states/4.state", "sent")
+    state = "val=~", "path:resume_state=sent/4.state"
+    with pytest.raises(CasdyfError, match=r"sent/4\.state needs .* Put net_g_4\.pth beside it"):
+        start(*state, "path:pretrain_network_g=experiments/a/models/net_g_2.pth")
+    shutil.copy("experiments/a/models/net_g_4.pth", f"sent/{checkpoint}")
+    start(*state, f"path:pretrain_network_g=sent/{checkpoint}")
+    assert_identical(saved()["net_g_8.pth"], saved(RUN.with_name("a"))["net_g_8.pth"])
+
+
+def test_a_named_state_takes_a_new_teacher_and_keeps_it(own):
+    for name in ("old", "new"):
+        tiny_checkpoint(f"{name}.pth", num_rmb=0, branching="split")
+    taught = own(), "val=~", "network_teacher={type: CasDyFNet}"
+    start(*taught, "path:pretrain_network_teacher=old.pth", "train:total_iter=2")
+    start(*taught, "path:pretrain_network_teacher=new.pth", "train:total_iter=4", from_step(2))
+    resume(*taught, "path:pretrain_network_teacher=new.pth")
+    assert_identical(saved()["net_teacher_8.pth"]["params"], load("new.pth")["params"])
+
+
+def test_pretrained_weights_that_a_named_state_would_override_are_refused():
+    start("val=~")
+    before = contents(RUN)
+    with pytest.raises(CasdyfError, match=r"pretrain_network_g: .*net_g_2\.pth would have no effect"):
+        start("val=~", from_step(4), f"path:pretrain_network_g={RUN}/models/net_g_2.pth")
+    assert contents(RUN) == before
+    start("val=~", from_step(4), f"path:pretrain_network_g={RUN}/models/net_g_4.pth")  # as BasicSR's users write it
+    assert step_of("latest") == 8
