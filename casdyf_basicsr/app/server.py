@@ -9,7 +9,6 @@ import threading
 from collections.abc import Mapping
 from html import escape
 from pathlib import Path
-from unittest.mock import patch
 
 import uvicorn
 from torch import nn
@@ -17,10 +16,11 @@ from torch import nn
 from ..utils.devices import pick_device
 from ..utils.errors import CasdyfError
 from ..weights import BASELINES, load_network
+from .guard import Guard
 from .routes import application
 
 _HEADERS = [
-    ("Content-Security-Policy", "default-src 'self'; img-src data:"),  # the browser then contacts no other host
+    ("Content-Security-Policy", "default-src 'self'; img-src data: blob:"),  # the browser then contacts no other host
     ("Cache-Control", "no-store"),
 ]
 
@@ -31,11 +31,13 @@ def launch(
     port: int = 0,
     device: str = "auto",
 ) -> "RunningApp":
-    """Start the app in the background, on `port` or a free one. As a notebook cell's value, it shows the page.
+    """Start the app in the background, on `port` or a free one. It serves until `close`.
 
+    As a notebook cell's value, it shows the page, if the browser can reach that port. On Colab or JupyterHub it can't.
     `weights` names files or networks to offer before `photo` and the baselines. A network stays on its own device.
     """
-    sources, where = dict(weights or {}), pick_device(device)
+    where = pick_device(device)
+    sources = dict(weights or {})
     sources |= {name: name for name in ("photo", *BASELINES) if name not in sources}
     networks = {name: x if isinstance(x, nn.Module) else load_network(x, where) for name, x in sources.items()}
     return RunningApp(networks, host, port)
@@ -53,9 +55,8 @@ class RunningApp:
         self.url = f"http://{name}:{listener.getsockname()[1]}/"
         self._root = Path(tempfile.mkdtemp(prefix="casdyf-app-")).resolve()
         atexit.register(shutil.rmtree, self._root, ignore_errors=True)
-        config = uvicorn.Config(
-            application(networks, self._root), log_config=None, access_log=False, headers=_HEADERS, ws="none"
-        )
+        app = Guard(application(networks, self._root), host)
+        config = uvicorn.Config(app, log_config=None, access_log=False, headers=_HEADERS, ws="none")
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
         self._thread.start()
@@ -66,12 +67,14 @@ class RunningApp:
 
     def close(self) -> None:
         """Stop serving, and remove the temporary files."""
+        logger = logging.getLogger("uvicorn.error")
+        was_disabled = logger.disabled
         try:
-            # Work in progress is cancelled, which uvicorn would report with a traceback.
-            with patch.object(logging.getLogger("uvicorn.error"), "disabled", True):
-                self._server.should_exit = self._server.force_exit = True
-                self._thread.join(5)
+            logger.disabled = True  # work in progress is cancelled, which uvicorn would report with a traceback
+            self._server.should_exit = self._server.force_exit = True
+            self._thread.join(5)
         finally:  # even after a second Ctrl-C
+            logger.disabled = was_disabled
             shutil.rmtree(self._root, ignore_errors=True)
 
     def __repr__(self) -> str:
@@ -79,4 +82,8 @@ class RunningApp:
 
     def _repr_html_(self) -> str:
         url = escape(self.url)
-        return f'<a href="{url}" target="_blank">{url}</a><iframe src="{url}" width="100%" height="820"></iframe>'
+        return (
+            f'<p><a href="{url}" target="_blank">{url}</a> If Python runs on another machine, forward this port. '
+            "On Colab or JupyterHub, use <code>casdyf dehaze</code> instead.</p>"
+            f'<iframe src="{url}" width="100%" height="820"></iframe>'
+        )

@@ -1,40 +1,30 @@
 """The app as its users meet it: in Chromium."""
 
-import base64
 import inspect
 import io
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
-import tempfile
-import threading
 import time
-from contextlib import closing
 from pathlib import Path
 from unittest.mock import Mock
 from urllib.parse import urlparse
-from zipfile import ZipFile
 
 import numpy as np
 import pytest
 import torch
+from browsing import HEIC, IN_CHROMIUM, PATIENCE, Gated, as_download, command, hazy_photo, until, unzipped
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from support import CASDYF, casdyf, cut_off, hazed, save, scene, tiny_checkpoint
 
 from casdyf_basicsr.app import launch
 from casdyf_basicsr.images import Photo, read_photo, write_photo
 
-CHROMIUM = shutil.which("chromium")
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")]
-FLAGS = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
-HEIC = Path(__file__).parents[1] / "images/heic/ten_bits_p3.heic"
+pytestmark = IN_CHROMIUM
 EXAMPLES = {path.stem.title(): path for path in Path(inspect.getfile(launch)).with_name("examples").glob("*.jpg")}
-PATIENCE = 120  # seconds; only a failing test waits so long
-expect.set_options(timeout=1000 * PATIENCE)
 TEXT_COLOURS = """() => {
     const canvas = document.body.appendChild(document.createElement("i"));
     canvas.style.background = "Canvas";
@@ -61,137 +51,14 @@ class Endless(torch.nn.Module):
 """
 
 
-class Gated(torch.nn.Module):
-    """Keeps computing until its gate is open, and then halves the picture."""
-
-    def __init__(self):
-        super().__init__()
-        self.gate, self.calls, self.running = threading.Event(), 0, 0
-
-    def forward(self, x):
-        if x.any():  # and not the blank pictures that find out which sizes it takes
-            self.calls += 1
-            self.running += 1
-            try:
-                while not self.gate.wait(0.05):
-                    x = x + 0
-            finally:
-                self.running -= 1
-        return x / 2
-
-
 class Broken(torch.nn.Module):
     def forward(self, x):
         return x * torch.nan
 
 
-class Visitor:
-    def __init__(self, browser, url, width=1366, **settings):
-        self.page = browser.new_page(viewport={"width": width, "height": 800}, **settings)
-        self.page.set_default_timeout(1000 * PATIENCE)
-        self.requests, self.complaints = [], []
-        self.page.on("request", lambda request: self.requests.append(request))
-        self.page.on("console", lambda message: message.type == "error" and self.complaints.append(message.text))
-        self.page.goto(url)
-        self.errors = self.page.get_by_role("alert", include_hidden=True)
-
-    def drop(self, *files):
-        self.page.set_input_files("input[type=file]", files)
-
-    def choose(self, weights):
-        self.page.get_by_role("radio", name=weights, exact=True).check()
-
-    def slide(self, strength):
-        self.page.get_by_role("slider", name="Strength").fill(str(strength))
-
-    def pictures(self):
-        urls = self.page.locator("#pair img:visible").evaluate_all("images => images.map(image => image.src)")
-        return [Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))) for url in urls]
-
-    def sees(self, before, after):
-        """Wait for these two files to be shown, to within JPEG's error."""
-        wanted = [read_photo(Path(path)).rgb for path in (before, after)]
-        wanted = [pixels / 257 if pixels.dtype == np.uint16 else pixels.astype(float) for pixels in wanted]
-
-        def shown():
-            pictures = [np.array(picture.convert("RGB")) for picture in self.pictures()]
-            return len(pictures) == 2 and all(
-                x.shape == y.shape and abs(x - y).mean() < 2 for x, y in zip(pictures, wanted, strict=True)
-            )
-
-        until(shown)
-
-    def click(self, name):
-        self.page.get_by_role("button", name=name).click()
-
-    def download(self):
-        with self.page.expect_download() as event:
-            self.click("Download")
-        return event.value.suggested_filename, event.value.path().read_bytes()
-
-
-def until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
-def command(*arguments):
-    """The files that `casdyf dehaze` writes."""
-    out = Path(tempfile.mkdtemp(dir="."))
-    assert casdyf("dehaze", *arguments, "-o", out).exit_code == 0
-    return [path for path in sorted(out.rglob("*")) if path.is_file()]
-
-
-def as_download(path):
-    return path.name, path.read_bytes()
-
-
-def unzipped(content):
-    with ZipFile(io.BytesIO(content)) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
-
-
 def luminance(colour):
     levels = np.array(re.findall(r"[\d.]+", colour)[:3], float) / 255
     return np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4) @ [0.2126, 0.7152, 0.0722]
-
-
-def hazy_photo(name, seed=0, **settings):
-    return save(name, hazed(scene(seed, 96, 128)), **settings)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with (
-        sync_playwright() as driver,
-        closing(driver.chromium.launch(executable_path=CHROMIUM, args=FLAGS.split())) as x,
-    ):
-        yield x
-
-
-@pytest.fixture
-def visit(browser):
-    yield lambda url, **settings: Visitor(browser, url, **settings)
-    for context in browser.contexts:
-        context.close()
-
-
-@pytest.fixture
-def scratch(tmp_path, monkeypatch):
-    """The system's temporary folder, as the app sees it."""
-    (folder := tmp_path / "scratch").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(folder))
-    return folder
-
-
-@pytest.fixture
-def start(scratch):
-    started = []
-    yield lambda *weights, port=0: started.append(launch(*weights, port=port, device="cpu")) or started[-1]
-    for running in started:
-        running.close()
 
 
 def test_upload_slide_change_the_weights_and_download(start, visit):
@@ -237,9 +104,10 @@ def test_several_photos_come_back_as_one_archive_and_bad_ones_are_named(start, v
 
     with Path("endless.tif").open("wb") as sparse:
         sparse.truncate(5 * 10**9)
-    alerts = []
-    visitor.page.on("dialog", lambda dialog: alerts.append(dialog.message) or dialog.accept())
+    dialogs = []
+    visitor.page.on("dialog", lambda dialog: dialogs.append(dialog.message) or dialog.accept())
     visitor.drop(Path("endless.tif"))
+    expect(visitor.errors).to_contain_text("The app takes 4 GB at a time")
 
     visitor.drop(*good, damaged)
     visitor.sees(HEIC, *command(HEIC, "--png"))
@@ -250,7 +118,7 @@ def test_several_photos_come_back_as_one_archive_and_bad_ones_are_named(start, v
     name, content = visitor.download()
     assert name == "dehazed.zip"
     assert unzipped(content) == dict(map(as_download, command(*good)))
-    assert alerts == ["The app takes 4 GB at a time. Use casdyf dehaze for more."]
+    assert dialogs == []
     assert not any(request.url.endswith("/x") for request in visitor.requests)
 
 
@@ -304,18 +172,18 @@ def test_an_example_fits_a_phone_and_the_page_can_reach_no_other_server(start, v
 
 def test_no_photo_of_a_slow_upload_is_lost(start, visit, monkeypatch):
     photos = [hazy_photo(f"{number}.png", number) for number in range(3)]
-    visitor, held = visit(start().url), []
-    visitor.page.route("**/add?name=2.png", lambda route: held.append(route))
+    visitor = visit(start().url)
+    held = visitor.hold("**/add?name=2.png*")
     visitor.drop(*photos)
     visitor.sees(photos[0], *command(photos[0]))
-    until(lambda: visitor.page.title() and held)  # Playwright reports a request only during a call
-    monkeypatch.setattr("casdyf_basicsr.app.routes.time", Mock(monotonic=lambda: time.monotonic() + 1800))
+    held.wait()
+    monkeypatch.setattr("casdyf_basicsr.app.album.time", Mock(monotonic=lambda: time.monotonic() + 1800))
     other = visit(visitor.page.url)
     other.drop(photos[1])  # which closes idle albums
     other.sees(photos[1], *command(photos[1]))
     with visitor.page.expect_download() as event:
         visitor.click("Download")
-        held[0].continue_()
+        held.release()
     assert unzipped(event.value.path().read_bytes()) == dict(map(as_download, command(*photos)))
 
 
@@ -346,12 +214,13 @@ def test_a_failed_download_says_why_and_a_transparent_heic_becomes_a_png(start, 
     visitor.drop(transparent, photo)
     assert unzipped(visitor.download()[1]) == dict(map(as_download, command(transparent, "--png") + command(photo)))
     for path, fail, message in [
-        ("result", lambda route: route.abort(), "does not answer"),
+        ("result", lambda route: route.abort(), "keeps breaking"),
         ("download", lambda route: route.fulfill(status=500, body="Internal Server Error"), "terminal shows why"),
     ]:
-        visitor.page.route(f"**/{path}", fail, times=1)
+        visitor.page.route(f"**/{path}?*", fail)
         visitor.click("Download")
         expect(visitor.errors).to_contain_text(message)
+        visitor.page.unroute_all()
     visitor.choose("broken")
     visitor.click("Download")
     expect(visitor.errors).to_contain_text("a.jpg: The network's output holds NaN")
@@ -385,7 +254,7 @@ def test_the_keyboard_does_everything_and_nothing_moves(start, visit, width):
 
     def places():
         measure = "parts => parts.map(x => x.getBoundingClientRect()).map(x => [x.left, x.top + scrollY, x.height])"
-        return page.locator("#pair, select, button, input:visible").evaluate_all(measure)
+        return page.locator("#pair, select, main button, input:visible").evaluate_all(measure)
 
     def tab_to(part):
         for _ in range(30):
@@ -453,6 +322,122 @@ def test_it_works_in_a_notebook_cell(start, visit):
     with page.expect_download() as event:
         page.frame_locator("iframe").get_by_role("button", name="Download").click()
     assert event.value.path().read_bytes() == command(EXAMPLES["Sunset"])[0].read_bytes()
+
+
+def test_a_cell_whose_frame_cannot_reach_the_app_says_what_to_do(start, visit):
+    running = start()
+    Path("notebook.html").write_text(running._repr_html_())
+    visitor = visit("about:blank")
+    visitor.page.route(running.url, lambda route: route.abort())  # as when Python runs on another machine
+    visitor.page.goto(Path("notebook.html").absolute().as_uri())
+    assert "forward this port. On Colab or JupyterHub, use casdyf dehaze" in visitor.page.inner_text("body")
+
+
+def test_the_page_is_not_served_under_a_foreign_name(start, visit):
+    url = start().url
+    page = visit(url).page
+    assert page.goto(url.replace("127.0.0.1", "localhost")).status == 200
+    assert page.goto(url.replace("127.0.0.1", "foreign.localhost")).status == 403  # Chromium takes it for 127.0.0.1
+
+
+def test_photos_dropped_one_at_a_time_are_added_and_a_damaged_one_costs_none(start, visit):
+    photos = [hazy_photo("a.png", 1), hazy_photo("b.png", 2)]
+    cut_off(damaged := hazy_photo("damaged.jpg"))
+    visitor = visit(start().url)
+    for photo in photos:
+        visitor.drop(photo)
+        visitor.sees(photo, *command(photo))
+    visitor.drop(damaged)
+    expect(visitor.errors).to_contain_text("damaged.jpg")
+    assert visitor.page.get_by_role("option").all_inner_texts() == ["a.png", "b.png"]
+    visitor.sees(photos[1], *command(photos[1]))
+    assert unzipped(visitor.download()[1]) == dict(map(as_download, command(*photos)))
+
+
+def test_a_closed_photo_is_deleted_and_the_next_of_its_name_is_itself(start, visit, scratch):
+    kept = hazy_photo("kept.png", 1)
+    first = hazy_photo("1/a.png", 2)
+    second = hazy_photo("2/a.png", 3)
+    visitor = visit(start().url)
+    visitor.drop(first, kept)
+    visitor.sees(first, *command(first))
+    visitor.click("Close this photo")
+    visitor.sees(kept, *command(kept))
+    until(lambda: not list(scratch.rglob("a.png")))
+    visitor.drop(second)
+    visitor.sees(second, *command(second))
+    assert unzipped(visitor.download()[1]) == dict(map(as_download, command(kept, second)))
+
+    visitor.click("Close all")
+    expect(visitor.page.get_by_role("status")).to_have_text("No photo is open.")
+    expect(visitor.page.locator("#pair img:visible")).to_have_count(0)
+    until(lambda: not any(files for _, _, files in os.walk(scratch)))
+
+
+def test_an_example_opens_once(start, visit):
+    visitor = visit(start().url)
+    for name in ("Mountain", "Sunset", "Mountain"):
+        visitor.click(f"Example: {name}")
+        expect(visitor.page.get_by_label("Showing")).to_have_value(EXAMPLES[name].name)
+    expect(visitor.page.get_by_role("option")).to_have_count(2)
+
+
+def test_an_error_can_be_dismissed(start, visit):
+    cut_off(damaged := hazy_photo("damaged.jpg"))
+    visitor = visit(start().url)
+    visitor.drop(damaged)
+    expect(visitor.errors).to_contain_text("damaged.jpg")
+    visitor.click("Dismiss")
+    expect(visitor.errors).to_be_hidden()
+
+
+def swipe(page, start, end):
+    """Move a finger in ten steps."""
+    session = page.context.new_cdp_session(page)
+    for step, (x, y) in enumerate(np.linspace(start, end, 11).tolist()):
+        kind = "touchMove" if step else "touchStart"
+        session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": x, "y": y}]})
+    session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+
+
+def test_the_divider_follows_a_drag_and_not_a_scroll_and_stays_on_the_photo(start, visit):
+    photo = save("tall.png", hazed(scene(0, 128, 64)))
+    visitor = visit(start().url, width=360, is_mobile=True, has_touch=True)
+    page = visitor.page
+    page.set_viewport_size({"width": 360, "height": 560})
+    visitor.drop(photo)
+    visitor.sees(photo, *command(photo))
+    divider = page.get_by_role("slider", name="Divider")
+    after = page.get_by_alt_text("After")
+    box = page.locator("#pair").bounding_box()
+    middle = box["y"] + box["height"] / 2
+
+    swipe(page, (180, middle), (20, middle))
+    expect(divider).to_have_value(re.compile(r"^\d$"))
+    page.touchscreen.tap(180, middle)
+    expect(divider).to_have_value(re.compile("^(49|50|51)$"))
+    placed = divider.input_value()
+
+    swipe(page, (330, middle + 80), (325, middle - 80))
+    page.wait_for_function("() => scrollY > 0")
+    assert divider.input_value() == placed
+    assert after.bounding_box()["width"] == pytest.approx(box["height"] / 2, abs=1)  # the divider's whole range
+
+
+def test_the_divider_follows_the_mouse(start, visit):
+    photo = hazy_photo("a.png")
+    visitor = visit(start().url)
+    visitor.drop(photo)
+    visitor.sees(photo, *command(photo))
+    after = visitor.page.get_by_alt_text("After")
+    mouse = visitor.page.mouse
+    box = after.bounding_box()
+    mouse.move(box["x"] + box["width"] / 2, box["y"] + 99)
+    mouse.down()
+    mouse.move(box["x"] + box["width"] / 4, box["y"] + 99)
+    mouse.up()
+    mouse.move(box["x"] + box["width"] / 2, box["y"] + 99)
+    expect(after).to_have_css("clip-path", "inset(0px 0px 0px 25%)")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])

@@ -13,10 +13,12 @@ from zipfile import ZipFile
 import httpx
 import numpy as np
 import pytest
-from support import casdyf, hazed, save, scene
+from support import casdyf, cut_off, hazed, save, scene
 
 from casdyf_basicsr import load_network
 from casdyf_basicsr.app import launch, routes
+from casdyf_basicsr.app.album import IDLE_SECONDS, MOST_ALBUMS
+from casdyf_basicsr.app.guard import is_own_address
 from casdyf_basicsr.app.preview import SIDE, Preview
 from casdyf_basicsr.images import Photo, decode
 from casdyf_basicsr.utils.errors import CasdyfError
@@ -69,11 +71,66 @@ def test_another_site_cannot_use_the_app(client):
     assert "Access-Control-Allow-Origin" not in client.options("/open", headers=asking).headers
 
 
-def test_too_large_an_upload_is_refused(client, monkeypatch):
-    album, photo = new_album(client), save("a.png", scene(0))
+@pytest.mark.parametrize(
+    "foreign",
+    [
+        {"Host": "foreign.example"},
+        {"Host": "foreign.example", "Origin": "http://foreign.example"},
+        {"Origin": "http://foreign.example"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+    ],
+)
+def test_a_foreign_host_or_origin_is_refused(client, foreign):
+    assert client.post("/open", headers={"Album": "none"} | foreign).status_code == 403
+    assert {client.get(path, headers=foreign).status_code for path in ("/", "/static/page.js")} == {403}
+
+
+@pytest.mark.parametrize(
+    ("host", "own", "foreign"),
+    [
+        ("127.0.0.1", ["127.0.0.1:80", "LocalHost:9000", "[::1]:80"], ["192.0.2.7", "box", "localhost.a.b", "", "["]),
+        ("0.0.0.0", ["192.0.2.7:80", "[2001:db8::7]:80", "box:80", "box.local", "localhost"], ["box.example"]),
+        ("Box.example", ["box.example:80", "192.0.2.7"], ["other.example"]),
+    ],
+)
+def test_which_addresses_are_the_apps_own(monkeypatch, host, own, foreign):
+    monkeypatch.setattr(socket, "gethostname", lambda: "Box")
+    assert [address for address in own + foreign if is_own_address(address, host)] == own
+
+
+def test_all_pages_share_one_limit_and_what_is_refused_or_closed_does_not_count(start, scratch, monkeypatch):
+    photo = save("a.png", scene(0))
+    cut_off(damaged := save("damaged.png", scene(0)))
     monkeypatch.setattr(routes, "MOST_BYTES", photo.stat().st_size)
-    assert add(client, album, photo).is_success
-    assert "at a time" in add(client, album, photo).json()["detail"]
+    with connect(start()) as client:
+        hers, his = new_album(client), new_album(client)
+        assert "damaged" in add(client, new_album(client), damaged).json()["detail"]
+        assert add(client, hers, photo).is_success
+        for album in (hers, his):
+            assert "at a time" in add(client, album, photo).text
+        assert len(list(scratch.rglob("*.png"))) == 1
+        client.post("/remove", params={"name": "a.png"}, headers=hers)
+        assert add(client, his, photo).is_success
+        client.post("/close", headers=his)
+        assert add(client, hers, photo).is_success
+
+
+def test_the_album_that_was_used_longest_ago_makes_room(client):
+    albums = [new_album(client) for _ in range(MOST_ALBUMS)]
+    client.post("/progress", headers=albums[0])
+    new_album(client)
+    assert [client.post("/progress", headers=album).status_code for album in albums[:3]] == [200, 410, 200]
+
+
+def test_a_photo_with_the_name_of_a_closed_one_has_its_own_preview(client):
+    album = new_album(client)
+    add(client, album, save("a.png", scene(0, 24, 32)))
+    client.post("/remove", params={"name": "a.png"}, headers=album)
+    photo = save("a.png", scene(1, 40, 16))
+    name = client.post("/add?name=a.png&shown=false", content=photo.read_bytes(), headers=album).json()
+    url = client.post("/original", params={"name": name}, headers=album).json()
+    assert (name, decode(base64.b64decode(url.partition(",")[2]), "").rgb.shape) == ("a.png", (40, 16, 3))
 
 
 def test_the_names_of_weights_stay_text():
@@ -123,7 +180,7 @@ def test_what_is_no_photo_is_refused_and_photos_of_one_name_are_kept(client):
 
 def test_an_idle_album_closes_when_another_opens(client, monkeypatch):
     idle, busy = new_album(client), new_album(client)
-    monkeypatch.setattr(routes, "time", Mock(monotonic=lambda: time.monotonic() + routes.IDLE_SECONDS + 1))
+    monkeypatch.setattr("casdyf_basicsr.app.album.time", Mock(monotonic=lambda: time.monotonic() + IDLE_SECONDS + 1))
     client.post("/progress", headers=busy)
     new_album(client)
     assert [client.post("/progress", headers=album).status_code for album in (idle, busy)] == [410, 200]

@@ -1,0 +1,13 @@
+// The box of errors. Each has a kind, such as "download", so that it can go when its cause does.
+import { ui, write } from "./ui.js";
+
+let errors = [];
+
+function show(current) {
+  errors = current;
+  write(ui.errors, [...new Set(errors.map((error) => error.message))].join("\n"));
+}
+
+export const reportError = (kind, message) => show([...errors, { kind, message }]);
+export const clearErrors = (kind) => show(errors.filter((error) => error.kind !== kind));
+export const dismissErrors = () => show([]);
