@@ -5,7 +5,9 @@ let errors = [];
 
 function show(current) {
   errors = current;
-  write(ui.errors, [...new Set(errors.map((error) => error.message))].join("\n"));
+  // A lost connection comes first: it holds up all work, and a phone shows only a few lines.
+  const ordered = [...errors.filter((error) => error.kind === "connection"), ...errors];
+  write(ui.errors, [...new Set(ordered.map((error) => error.message))].join("\n"));
 }
 
 export const reportError = (kind, message) => show([...errors, { kind, message }]);

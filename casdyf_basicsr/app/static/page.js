@@ -4,7 +4,9 @@ import "./divider.js";
 import { download, leaveOutClosedPhotos, restartDownload } from "./download.js";
 import { dismissErrors } from "./errors.js";
 import { run, stopAll } from "./jobs.js";
-import { addPhotos, cancelUploads, closeAlbum, closePhotos, openPhotos, photoList, showPhoto, shownPhoto } from "./photos.js";
+import {
+  addPhotos, cancelUploads, closeAlbum, closePhotos, openPhotos, photoList, showPhoto, shownPhoto,
+} from "./photos.js";
 import { cancelPreview, followList, followStrength, followWeights } from "./preview.js";
 import { ui, write } from "./ui.js";
 
@@ -22,7 +24,8 @@ const openExample = (name) => run("example", async (job) => {
 function updateButtons() {
   const count = openPhotos().length;
   write(ui.download, count > 1 ? `Download ${count} photos` : "Download");
-  for (const button of [ui.download, ui.close, ui.clear]) button.ariaDisabled = !count; // `disabled` would take the focus away
+  // `disabled` would take the focus away.
+  for (const button of [ui.download, ui.close, ui.clear]) button.ariaDisabled = !count;
 }
 
 for (const button of document.querySelectorAll(".example")) button.onclick = () => openExample(button.value);
@@ -38,7 +41,9 @@ window.ondrop = (event) => {
 };
 window.onpagehide = closeAlbum;
 
-for (const listener of [updateButtons, followList, leaveOutClosedPhotos]) photoList.addEventListener("change", listener);
+for (const listener of [updateButtons, followList, leaveOutClosedPhotos]) {
+  photoList.addEventListener("change", listener);
+}
 ui.photo.onchange = followList;
 ui.close.onclick = () => shownPhoto() && closePhotos([shownPhoto()]);
 ui.clear.onclick = () => closePhotos(openPhotos());
