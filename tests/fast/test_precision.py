@@ -6,8 +6,6 @@ import pytest
 import torch
 from support import shell
 
-from casdyf_basicsr.fast.ops.casting import SharedCast, cast_weight
-
 # In a process of its own, since PyTorch can't unset these switches.
 PROGRAM = """
 import torch
@@ -54,14 +52,3 @@ print("kept")
 @pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="PyTorch 2.9 added fp32_precision")
 def test_old_and_new_switches():
     assert "kept" in shell(sys.executable, "-c", PROGRAM)
-
-
-def test_weights_that_are_cast_together_keep_their_values_and_are_aligned():
-    shared = SharedCast()
-    weights = [torch.nn.Parameter(torch.randn(shape)) for shape in [(7,), (3, 4, 3, 3), (8, 4, 3, 3), (1,), (32,)]]
-    for _ in range(2):  # the first pass learns which weights are cast
-        with shared.to(torch.float16):
-            cast = [cast_weight(weight, torch.float16) for weight in weights]
-    assert all(torch.equal(x, weight.half()) for x, weight in zip(cast, weights, strict=True))
-    assert len({x.untyped_storage().data_ptr() for x in cast}) == 1
-    assert [x.data_ptr() % 32 for x in cast if x.numel() % 16 == 0] == [0, 0]

@@ -16,7 +16,8 @@ _current: ContextVar["SharedCast | None"] = ContextVar("shared_cast", default=No
 class SharedCast:
     """Casts a training step's weights to 16 bits in one go, where autocast would cast each, and each gradient back.
 
-    It learns in the first step which weights `cast_weight` is asked for.
+    It learns in the first step which weights `cast_weight` is asked for. That step casts them one by one, and gives
+    the same bits as a later step would, so that a resumed run ends where an unbroken one does.
     """
 
     def __init__(self) -> None:
@@ -35,9 +36,10 @@ class SharedCast:
             self._cast = {}
             self._find_order()
 
-    def get(self, weight: Tensor) -> Tensor:
-        if isinstance(weight, nn.Parameter):
+    def get(self, weight: Tensor, dtype: torch.dtype) -> Tensor:
+        if isinstance(weight, nn.Parameter) and id(weight) not in self._cast:
             self._weights[id(weight)] = weight
+            self._cast[id(weight)] = _cast_alone(weight, dtype)
         return self._cast.get(id(weight), weight)
 
     def _find_order(self) -> None:
@@ -58,13 +60,19 @@ class SharedCast:
 
 def cast_weight(weight: Tensor, dtype: torch.dtype) -> Tensor:
     shared = _current.get()
-    return (weight if shared is None or weight.dtype == dtype else shared.get(weight)).to(dtype)
+    return (weight if shared is None or weight.dtype == dtype else shared.get(weight, dtype)).to(dtype)
 
 
 def computing_dtype(x: Tensor) -> torch.dtype:
     """Return the type that a convolution of `x` computes in."""
     kind = x.device.type
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+
+
+def _cast_alone(weight: Tensor, dtype: torch.dtype) -> Tensor:
+    """Cast to the layout of `_cast_all`. PyTorch picks a convolution's kernel by it, and each rounds in its own way."""
+    with torch.inference_mode(False), torch.enable_grad():  # a later use in this pass may need the gradient
+        return _channels_first(_channels_last(weight).to(dtype, memory_format=torch.contiguous_format))
 
 
 def _channels_last(weight: Tensor) -> Tensor:
