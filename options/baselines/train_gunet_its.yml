@@ -7,7 +7,7 @@ name: gunet_its
 datasets:
   train:
     use_rot: true
-    batch_size_per_gpu: 64
+    batch_size_per_gpu: 64  # their whole batch
 
 network_g:
   _delete_: true
@@ -29,4 +29,6 @@ train:
     loss_weight: 2  # they take it on images in [-1, 1]
   clip_grad_norm: ~
   precision: auto  # float16 on a GPU, as theirs
-  micro_batches: 4  # their BatchNorm sees a quarter of the batch on each of 4 GPUs. With as many, set this to 1.
+  # Their BatchNorm sees a quarter of the batch on each of 4 GPUs. On 2 or 4 GPUs, divide both batch_size_per_gpu and
+  # micro_batches by that number. So on 4, set batch_size_per_gpu: 16 and micro_batches: 1.
+  micro_batches: 4

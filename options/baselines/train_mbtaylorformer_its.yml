@@ -5,7 +5,7 @@ name: mbtaylorformer_its
 datasets:
   train:
     use_rot: true
-    batch_size_per_gpu: 8
+    batch_size_per_gpu: 8  # their whole batch
 
 network_g:
   _delete_: true
@@ -26,4 +26,6 @@ train:
     type: L1Loss
   clip_grad_norm: 0.01
   precision: fp32
-  micro_batches: 8  # they have one image on each of 8 GPUs. The gradient is the same. With as many, set this to 1.
+  # They have one image on each of 8 GPUs, and the gradient here is the same. On 2, 4 or 8 GPUs, divide both
+  # batch_size_per_gpu and micro_batches by that number. So on 8, set batch_size_per_gpu: 1 and micro_batches: 1.
+  micro_batches: 8
