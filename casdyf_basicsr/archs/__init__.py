@@ -17,7 +17,7 @@ from .rivals.gunet import GUNet
 from .rivals.mbtaylorformer import MBTaylorFormer
 from .rivals.msbdn import MSBDN
 from .rivals.oknet import OKNet
-from .spec import Contract, Network, split_outputs
+from .spec import Contract, Network, class_name, split_outputs
 
 _OURS = (CasDyFNet, PhotoNet, CasDyFPhoto)
 _RIVALS = (
@@ -37,6 +37,7 @@ __all__ = [
     "PhotoNet",
     "adapt",
     "bare",
+    "class_name",
     "declared",
     "set_normalisation",
     "split_outputs",

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ..utils.errors import CasdyfError, one_line
 from ..utils.modes import evaluating
-from .spec import Contract, Network, Outputs, split_outputs
+from .spec import Contract, Network, Outputs, class_name, split_outputs
 
 _TRIAL_SIDES = (64, 128, 256, 512)
 _found: WeakKeyDictionary[nn.Module, dict[str, Any]] = WeakKeyDictionary()
@@ -26,6 +26,9 @@ class Adapted(Network):
 
     def compute(self, hazy: Tensor) -> Outputs:
         return self.module(hazy)
+
+    def _get_name(self) -> str:  # for `class_name`, and for `repr`
+        return class_name(self.module)
 
 
 def adapt(network: nn.Module) -> Network:
@@ -71,7 +74,7 @@ def _found_by_trial(network: nn.Module, contract: Contract) -> dict[str, Any]:
         if trial.takes(side, side) or trial.ran:
             break
     if trial.failure:
-        raise CasdyfError(f"{type(network).__name__} must return an RGB image of its input's size: {trial.failure}.")
+        raise CasdyfError(f"{class_name(network)} must return an RGB image of its input's size: {trial.failure}.")
 
     # Rounding hides a misfit on some sides, but not both just above and just below a round one.
     steps = [step for step in (window * 2**power for power in range(9)) if step < side and side % step == 0]
@@ -95,7 +98,8 @@ class _Trial:
         self.network, self.result, self.ran, self.failure = network, result, False, ""
 
     def takes(self, height: int, width: int) -> bool:
-        blank = torch.zeros(1, 3, height, width, device=next(self.network.parameters(), torch.empty(0)).device)
+        like = next((x for x in self.network.parameters() if x.is_floating_point()), torch.empty(0))
+        blank = like.new_zeros(1, 3, height, width)
         try:
             with torch.no_grad(), evaluating(self.network):
                 computed: Any = self.network(blank)

@@ -95,8 +95,8 @@ class Network(nn.Module):
         if not self.training:
             return self._outputs(_pad(hazy, contract))[0][-1][:, :, :height, :width]
         if not contract.trains_on((height, width)):
-            raise ValueError(
-                f"{type(self).__name__} trains on sides that are multiples of {contract.train_multiple}, "
+            raise CasdyfError(
+                f"{class_name(self)} trains on sides that are multiples of {contract.train_multiple}, "
                 f"from {contract.train_smallest} up; got {height}×{width}."
             )
         images, named = self._outputs(hazy)
@@ -111,10 +111,17 @@ class Network(nn.Module):
         if not self.training:
             return [_out_of_range(result, self.contract)], {}
         if not (isinstance(result, Tensor) and result.shape[:2] == hazy.shape[:2]):
-            raise CasdyfError("The network's result is no RGB image. Return a dict, with the image under 'result'.")
+            raise CasdyfError(
+                f"{class_name(self)}'s result is no RGB image. Return a dict, with the image under 'result'."
+            )
         images = [others.pop(name) for name, x in list(others.items()) if _is_image(x)]
         named = {name: x for name, x in (others | named).items() if x is not None}
         return [_out_of_range(x, self.contract) for x in (*images, result)], named
+
+
+def class_name(network: nn.Module) -> str:
+    """Return the name for messages: that of the user's class, and never that of a wrapper of ours."""
+    return network._get_name()
 
 
 def split_outputs(outputs: Outputs) -> tuple[list[Any], dict[str, Any]]:

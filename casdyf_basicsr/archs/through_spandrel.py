@@ -46,7 +46,13 @@ class Spandrel(Adapted):
         return self._call(self.module, padded.clone())[:, :, :height, :width]  # some work in place
 
 
-def _load(weights: Weights) -> Any:
+def spandrel_knows(weights: Weights) -> bool:
+    """Return whether spandrel finds a network in `weights`, without building it."""
+    return any(entry.architecture.detect(weights) for entry in _spandrel().MAIN_REGISTRY)
+
+
+def _spandrel() -> Any:
+    """Import spandrel, with its extra networks if they are installed."""
     if find_spec("spandrel") is None:
         raise ValueError('spandrel, which knows many networks, is not installed (pip install ".[spandrel]")')
     import spandrel
@@ -55,6 +61,11 @@ def _load(weights: Weights) -> Any:
         import spandrel_extra_arches
 
         spandrel_extra_arches.install(ignore_duplicates=True)
+    return spandrel
+
+
+def _load(weights: Weights) -> Any:
+    spandrel = _spandrel()
     try:
         found = spandrel.ModelLoader().load_from_state_dict(dict(weights))
     except spandrel.UnsupportedModelError:

@@ -4,13 +4,15 @@ from pathlib import Path
 
 import pytest
 import torch
+from spandrel.architectures.MixDehazeNet import MixDehazeNet
 from support import assert_identical, load
 from torch import nn
 from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from casdyf_basicsr import Contract, load_network
-from casdyf_basicsr.archs import NETWORKS, adapt, split_outputs
+from casdyf_basicsr import Contract, accelerate, load_network
+from casdyf_basicsr.archs import NETWORKS, CasDyFNet, adapt, split_outputs
+from casdyf_basicsr.archs.through_spandrel import Spandrel
 from casdyf_basicsr.inference import Restorer
 from casdyf_basicsr.utils.errors import CasdyfError
 from casdyf_basicsr.weights import build_network, save_checkpoint
@@ -98,6 +100,26 @@ def test_sizes_and_the_result_are_found_by_trial(order):
     assert ([x.shape[2] for x in images], list(others)) == ([64, 256], ["2"] * ("score" in order))
     hazy = torch.rand(1, 3, 5, 271)
     assert_identical(Restorer(network)(hazy), hazy)
+
+
+class AroundOurs(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.ours = CasDyFNet(width=8, num_rmb=0)
+        self.contract = Contract(multiple=32, train_multiple=32)
+
+
+@pytest.mark.parametrize(
+    ("name", "build"),
+    [
+        ("Demanding", lambda: adapt(Demanding(["full"]))),
+        ("AroundOurs", lambda: accelerate(adapt(AroundOurs()))),
+        ("MixDehazeNet", lambda: Spandrel(MixDehazeNet(embed_dims=[8] * 5, depths=[1] * 5).state_dict())),
+    ],
+)
+def test_a_crop_that_is_too_small_is_refused_in_the_name_of_the_users_class(name, build):
+    with pytest.raises(CasdyfError, match=rf"^{name} trains on sides that are multiples of .*got 2×2"):
+        build().train()(torch.rand(2, 3, 2, 2))
 
 
 def test_a_network_that_takes_any_size_is_never_padded():
