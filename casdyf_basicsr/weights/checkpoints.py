@@ -2,9 +2,8 @@
 
 import copy
 import json
-import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +12,20 @@ import torch
 from pydantic import FiniteFloat, PositiveFloat, TypeAdapter, ValidationError
 from torch import Tensor, nn
 
-from ..archs import bare, declared
+from ..archs import bare, class_name, declared
+from ..archs.spec import Weights
 from ..utils.errors import CasdyfError, one_line
 from ..utils.files import write_atomically
 from . import limits, probe
 from .building import Section, describe
+from .older_ema import buffers_left_behind
+from .prefixes import by_plain_name, by_prefix, plainly_named, unwrapped
 from .storage import FORMAT_VERSION, read_tensors, write_tensors
 
 NAMES = {name: Path(__file__).with_name(f"{name}.safetensors") for name in ("photo", "indoor", "indoor_full")}
 # A run with an EMA validates the EMA, so that comes first.
 _WEIGHT_KEYS = ("params_ema", "params-ema", "params", "model", "state_dict", "model_state_dict", "net")
 _PROBES = {"params": "probe", "params_ema": "probe_ema"}
-_WRAPPERS = ("module.", "netG.")  # DataParallel's, and that of pix2pix-style trainers
-_PROFILER_BUFFER = re.compile(r"(^|\.)total_(ops|params)$")  # thop leaves these behind
 _NORMALISATION: TypeAdapter[Any] = TypeAdapter(
     tuple[tuple[FiniteFloat, FiniteFloat, FiniteFloat], tuple[PositiveFloat, PositiveFloat, PositiveFloat]] | None
 )
@@ -36,13 +36,17 @@ class Checkpoint:
     path: Path
     key: str | None
     """The key that the weights were under. None for a bare state dict."""
-    weights: dict[str, Tensor]
+    weights: Weights
     network: Section | None
     """The `network_g` section that it was saved with, if the file records one."""
     normalisation: tuple[Sequence[float], Sequence[float]] | None
     """The `mean` and `std` of the data set that it was trained on, if that had any."""
     probe: Any = None
     """What these weights computed when they were saved, if the file records it."""
+    live_weights: Weights = field(default_factory=dict)
+    """`params`, if `weights` are the EMA of an earlier release, which lacks some buffers."""
+    from_lightning: bool = False
+    """Its state dict is a trainer's, so what lies beside the network is no part of that."""
 
 
 def is_built_in(source: str | Path, names: Collection[str]) -> bool:
@@ -63,47 +67,89 @@ def read_checkpoint(source: str | Path, key: str | None = None) -> Checkpoint:
     """Read one state dict, which `key` may choose. As in BasicSR, `params_ema` falls back to `params`."""
     path = locate(source)
     content = read_tensors(path)
-    if key is not None and key not in content and key not in _WEIGHT_KEYS:
-        raise CasdyfError(f"{path} has no weights under {key!r}.")
-    sets = [name for name, value in content.items() if _is_state_dict(value)]
-    key = next((name for name in (key, *_WEIGHT_KEYS) if name in sets), sets[0] if len(sets) == 1 else None)
-    weights = content if key is None else content[key]
-    if not _is_state_dict(weights):
-        choice = f" under a usual key. Set path.param_key_g to one of {sets}" if sets else ""
-        raise CasdyfError(f"{path} holds no network weights{choice}.")
-    weights = {plain: weights[name] for plain, name in _by_plain_name(weights).items()}
+    key, weights = _chosen_weights(content, key, path)
     limits.check_tensors(weights, path)
     section = content.get("network")
     if not isinstance(section, dict) or not isinstance(section.get("type"), str):
-        return Checkpoint(path, key, weights, None, None)
+        return Checkpoint(path, key, weights, None, None, from_lightning="pytorch-lightning_version" in content)
     limits.check_plain(section, path)
     try:
         normalisation = _NORMALISATION.validate_python(content.get("normalisation"))
     except ValidationError:
         raise CasdyfError(f"{path} must record its normalisation as 3 means and 3 deviations above 0.") from None
-    return Checkpoint(path, key, weights, section, normalisation, content.get(_PROBES.get(key or "", "")))
+    live_weights = {}
+    is_older_ema = key == "params_ema" and "format_version" in content and "whole_ema" not in content
+    if is_older_ema and _is_state_dict(content.get("params")):
+        live_weights = plainly_named(content["params"])
+        limits.check_tensors(live_weights, path)
+    return Checkpoint(path, key, weights, section, normalisation, content.get(_PROBES.get(key or "", "")), live_weights)
+
+
+def _chosen_weights(content: dict[str, Any], asked: str | None, path: Path) -> tuple[str | None, Weights]:
+    """Return a key and the weights under it. `asked` may also be a prefix of the tensors' names."""
+    sets = [name for name, value in content.items() if _is_state_dict(value)]
+    key = next((name for name in (asked, *_WEIGHT_KEYS) if name in sets), sets[0] if len(sets) == 1 else None)
+    stored = content if key is None else content[key]
+    weights = plainly_named(stored) if _is_state_dict(stored) else {}
+    if asked is not None and asked not in content:
+        if inner := by_prefix(weights).get(asked):
+            return asked, plainly_named(inner)
+        if asked not in _WEIGHT_KEYS:
+            raise CasdyfError(f"{path} has no weights under {asked!r}.")
+    if not weights:
+        choice = f" under a usual key. Set path.param_key_g to one of {sets}" if sets else ""
+        raise CasdyfError(f"{path} holds no network weights{choice}.")
+    return key, weights
 
 
 def load_weights(network: nn.Module, checkpoint: Checkpoint, strict: bool = True) -> list[str]:
     """Load `checkpoint` into `network`. Return the missing keys, which only `strict=False` allows."""
-    state = bare(network).state_dict()
-    names = _by_plain_name(state)
+    unloaded = load_as_stored(network, checkpoint, strict)
+    complete_older_ema(network, checkpoint)
+    return unloaded
+
+
+def load_as_stored(network: nn.Module, checkpoint: Checkpoint, strict: bool) -> list[str]:
+    """Like `load_weights`, but an older EMA stays as it was when its output was recorded."""
+    weights = checkpoint.weights
+    state = plainly_named(bare(network).state_dict())
+    convert = declared(network).convert
     try:
-        weights = declared(network).convert(checkpoint.weights)
-        fitting = {name: x for name, x in weights.items() if name in names and x.shape == state[names[name]].shape}
+        if not checkpoint.network:
+            weights = unwrapped(
+                weights, lambda inner: len(_fitting(convert(inner), state)), checkpoint.path, may_leave_out=True
+            )
+        weights = convert(weights)
+        fitting = _fitting(weights, state)
         # Files from before PyTorch 0.4.1 lack BatchNorm's counter, which no result depends on.
-        unloaded = sorted(name for name in names.keys() - fitting.keys() if not name.endswith("num_batches_tracked"))
+        unloaded = sorted(name for name in state.keys() - fitting.keys() if not name.endswith("num_batches_tracked"))
         misfits = sorted({*unloaded, *weights.keys() - fitting.keys()})
         if misfits and (strict or not fitting):
             raise ValueError(f"{len(misfits)} tensors are missing, unexpected or of another shape, {misfits[0]} first")
     except ValueError as error:
         holds = f" It holds {checkpoint.network}." if checkpoint.network else ""
-        raise CasdyfError(
-            f"{checkpoint.path} does not fit {type(bare(network)).__name__}: {one_line(error)}.{holds}"
-        ) from None
+        raise CasdyfError(f"{checkpoint.path} does not fit {class_name(network)}: {one_line(error)}.{holds}") from None
     refuse_non_finite(fitting, checkpoint.path)
+    names = by_plain_name(bare(network).state_dict())
     bare(network).load_state_dict({names[name]: x for name, x in fitting.items()}, strict=False)
     return unloaded
+
+
+def complete_older_ema(network: nn.Module, checkpoint: Checkpoint) -> None:
+    """Load from `params` the buffers that an earlier release's EMA lacked. Any other checkpoint changes nothing."""
+    if not checkpoint.live_weights:
+        return
+    state = bare(network).state_dict()
+    left_behind = buffers_left_behind(bare(network))
+    lacked = {plain: state[name] for plain, name in by_plain_name(state).items() if name in left_behind}
+    live = _fitting(declared(network).convert(checkpoint.live_weights), lacked)
+    refuse_non_finite(live, checkpoint.path)
+    for name, value in live.items():
+        lacked[name].copy_(value)
+
+
+def _fitting(weights: Weights, state: Weights) -> Weights:
+    return {name: x for name, x in weights.items() if name in state and x.shape == state[name].shape}
 
 
 def refuse_non_finite(weights: Mapping[str, Tensor], path: Path) -> None:
@@ -115,9 +161,11 @@ def refuse_non_finite(weights: Mapping[str, Tensor], path: Path) -> None:
 def save_checkpoint(
     path: Path, network: nn.Module, section: Mapping[str, Any] | None = None, ema: nn.Module | None = None, **notes: Any
 ) -> None:
-    content = {**_record(network, section), "params": _weights(network)}
+    weights = _weights(network)
+    content = {**_record(network, weights, section), "params": weights}
     if ema is not None:
-        content |= {"params_ema": _weights(ema), "probe_ema": probe.record(ema)}
+        averaged = _weights(ema)
+        content |= {"params_ema": averaged, "probe_ema": probe.record(ema, averaged), "whole_ema": True}
     write_tensors(content | notes, path)
 
 
@@ -129,13 +177,13 @@ def save_safetensors(path: Path, network: nn.Module, section: Mapping[str, Any] 
         refuse_non_finite(weights, path)
         network = copy.deepcopy(network)  # the file records what the rounded weights compute
         bare(network).load_state_dict(weights)
-    metadata = {name: json.dumps(value) for name, value in _record(network, section).items()}
+    metadata = {name: json.dumps(value) for name, value in _record(network, weights, section).items()}
     write_atomically(path, safetensors.torch.save(weights, metadata))
 
 
-def _record(network: nn.Module, section: Mapping[str, Any] | None) -> dict[str, Any]:
+def _record(network: nn.Module, weights: Weights, section: Mapping[str, Any] | None) -> dict[str, Any]:
     record: dict[str, Any] = {"format_version": FORMAT_VERSION, "network": describe(network, section)}
-    record["probe"] = probe.record(network)
+    record["probe"] = probe.record(network, weights)
     if normalisation := declared(network).normalisation:
         record["normalisation"] = [[float(x) for x in values] for values in normalisation]
     return record
@@ -154,12 +202,3 @@ def _is_state_dict(value: Any) -> bool:
         and bool(value)
         and all(isinstance(name, str) and isinstance(x, Tensor) for name, x in value.items())
     )
-
-
-def _by_plain_name(names: Iterable[str]) -> dict[str, str]:
-    """Index state dict keys by what they would be without wrappers, `torch.compile` and profilers."""
-    plain = {name.replace("_orig_mod.", ""): name for name in names if not _PROFILER_BUFFER.search(name)}
-    for wrapper in _WRAPPERS:
-        if all(name.startswith(wrapper) for name in plain):
-            plain = {name.removeprefix(wrapper): stored for name, stored in plain.items()}
-    return plain

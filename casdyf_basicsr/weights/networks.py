@@ -3,9 +3,9 @@
 import json
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 from unittest.mock import patch
@@ -16,13 +16,16 @@ from torch import nn
 from ..archs import Contract, adapt, declared, set_normalisation
 from ..archs.dark_channel import DarkChannelPrior
 from ..archs.levels import AutoLevels
-from ..archs.through_spandrel import Spandrel
+from ..archs.spec import Weights
+from ..archs.through_spandrel import Spandrel, spandrel_knows
 from ..utils.errors import CasdyfError, one_line
 from ..utils.registries import arguments_of
 from . import limits, probe
 from .building import SPANDREL, Section, architecture, build_network, describe, recognise, with_defaults
-from .checkpoints import Checkpoint, is_built_in, load_weights, read_checkpoint, refuse_non_finite
+from .checkpoints import Checkpoint, complete_older_ema, is_built_in, load_as_stored, read_checkpoint, refuse_non_finite
+from .defaults import pytorchs_defaults
 from .from_onnx import OnnxNetwork, is_onnx
+from .prefixes import unwrapped
 
 logger = logging.getLogger("basicsr")
 BASELINES: dict[str, type[nn.Module]] = {"dcp": DarkChannelPrior, "levels": AutoLevels}
@@ -46,7 +49,7 @@ class Opened:
 def load_network(
     path: str | Path, device: str | torch.device = "cpu", network: str | Mapping[str, Any] | None = None
 ) -> nn.Module:
-    """Load the network stored at `path`, in eval mode.
+    """Load the network stored at `path`, in eval mode. As a new module does, it has PyTorch's default dtype.
 
     `path` may also be the shipped `photo`, `indoor` or `indoor_full`, or the baseline `dcp` or `levels`.
     An `.onnx` file runs in onnxruntime, on the CPU.
@@ -56,16 +59,22 @@ def load_network(
         return BASELINES[str(path)]().eval()
     if is_onnx(path) and network is None:
         return OnnxNetwork(path)
-    module = open_network(path, network).network
-    has_contract = isinstance(getattr(module, "contract", None), Contract)
-    return (adapt(module) if has_contract else module).to(device).eval()
+    dtype = torch.get_default_dtype()
+    with pytorchs_defaults():
+        module = open_network(path, network).network
+        if isinstance(getattr(module, "contract", None), Contract):
+            module = adapt(module)
+        if dtype != torch.float32:
+            module.to(dtype)
+        return module.to(device).eval()
 
 
+@pytorchs_defaults()
 def open_network(
     source: str | Path, section: str | Mapping[str, Any] | None = None, key: str | None = None, strict: bool = True,
     at: str = "network_g", code_may_differ: bool = False,
 ) -> Opened:  # fmt: skip
-    """Build the network that `source` holds, and load its weights.
+    """Build the network that `source` holds, in float32 on the CPU, and load its weights.
 
     `section` says which network it is, and the file fills in what that leaves out. Unless `strict` is off, the two must
     agree, every tensor must fit, and the network must compute what it did when it was saved.
@@ -74,13 +83,15 @@ def open_network(
         raise CasdyfError(f"{source} is an ONNX model. It can be run and scored, but holds no PyTorch network to open.")
     checkpoint = read_checkpoint(source, key)
     given = {"type": section} if isinstance(section, str) else dict(section or {})
-    stored = _stored_section(checkpoint, given.get("type"))
+    name = given.get("type")
+    checkpoint = _unwrapped(checkpoint, lambda weights: recognise(weights, name) is not None, given)
+    stored = _stored_section(checkpoint, name)
     whole = stored | given
     if whole.get("type", SPANDREL) == SPANDREL:
         network, unloaded = _through_spandrel(checkpoint, whole), []
     else:
         at = at if given else f"{checkpoint.path}: network"
-        from_file = {name: value for name, value in stored.items() if name not in given}
+        from_file = {setting: value for setting, value in stored.items() if setting not in given}
         limits.check_names(from_file, checkpoint.path)
         kind = architecture(whole["type"], at)
         if not checkpoint.network:
@@ -89,14 +100,23 @@ def open_network(
             _check_agreement(checkpoint, with_defaults(stored, at), with_defaults(whole, at), strict)
         with limits.Budget(checkpoint.weights, checkpoint.path, kind) if arguments_of(from_file) else nullcontext():
             network = build_network(whole, at)
-        unloaded = load_weights(network, checkpoint, strict)
+        unloaded = load_as_stored(network, checkpoint, strict)
         if checkpoint.network and not stored:  # saved under another class's name, such as a parent's
             _check_agreement(checkpoint, arguments_of(checkpoint.network), with_defaults(whole, at), strict)
     if checkpoint.normalisation:
         set_normalisation(network, *checkpoint.normalisation)
     if checkpoint.probe and stored and not unloaded:
-        probe.verify(network, checkpoint.probe, checkpoint.path, strict and not code_may_differ)
+        probe.verify(network, checkpoint.weights, checkpoint.probe, checkpoint.path, strict and not code_may_differ)
+    complete_older_ema(network, checkpoint)
     return Opened(network, describe(network, whole), unloaded, checkpoint.path, checkpoint.key)
+
+
+def _unwrapped(checkpoint: Checkpoint, is_known: Callable[[Weights], bool], given: Section) -> Checkpoint:
+    """Drop the prefix under which a file that records no network holds a known one."""
+    if checkpoint.network:
+        return checkpoint
+    may_leave_out = "type" in given or checkpoint.from_lightning
+    return replace(checkpoint, weights=unwrapped(checkpoint.weights, is_known, checkpoint.path, may_leave_out))
 
 
 def _stored_section(checkpoint: Checkpoint, name: object) -> Section:
@@ -136,12 +156,13 @@ def _check_agreement(checkpoint: Checkpoint, saved: Section, asked: Section, str
 
 
 def _through_spandrel(checkpoint: Checkpoint, section: Section) -> nn.Module:
-    path, weights = checkpoint.path, checkpoint.weights
+    path = checkpoint.path
     settings = with_defaults(section | {"type": SPANDREL}, "network_g")
     # spandrel's extra networks are imported with torch.jit.script, which PyTorch 2.16 removed.
     script = nullcontext() if hasattr(torch.jit, "script") else patch("torch.jit.script", lambda f: f, create=True)
     try:
-        with script, limits.Budget(weights, path, Spandrel):
+        with script, limits.Budget(checkpoint.weights, path, Spandrel):
+            weights = _unwrapped(checkpoint, spandrel_knows, section).weights
             network = Spandrel(weights, **settings)
     except CasdyfError:
         raise

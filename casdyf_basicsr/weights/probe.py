@@ -6,6 +6,8 @@ Reading code can't tell that: a constant, a patched function or a data file gets
 import logging
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,13 @@ from pydantic import BaseModel, ValidationError
 from torch import Tensor, nn
 
 from .. import fast
-from ..archs import adapt, bare
+from ..archs import adapt, bare, class_name
+from ..archs.spec import Weights
 from ..utils.errors import CasdyfError
+from ..utils.hashing import digest
 from ..utils.modes import evaluating
+from ..utils.precision import in_float32
+from .prefixes import plainly_named
 
 ACCEPT_VARIABLE = "CASDYF_ACCEPT_CHANGED_CODE"
 _SIDE, _EVERY = 32, 7
@@ -27,6 +33,8 @@ _SHARE, _FLOOR, _NUDGE, _NUDGES = 2e-3, 2e-5, 1e-6, 30
 
 class _Record(BaseModel):
     weights: float
+    """The sum of their magnitudes. It is all that 0.4.0 knows them by, and it misses a change of their order."""
+    digest: str | None = None
     tolerance: float
     output: list[float]
 
@@ -38,8 +46,8 @@ def output(network: nn.Module, nudge: float = 0) -> Tensor | None:
     ramp = np.linspace(0, 0.4, _SIDE)
     pixels, noise = np.random.RandomState(0).rand(2, 1, 3, _SIDE, _SIDE)  # NumPy guarantees this generator's values
     hazy = torch.from_numpy(0.3 + 0.3 * pixels + ramp + nudge * (2 * noise - 1)).to(like)
-    with torch.random.fork_rng([like.device] if like.is_cuda else []), torch.no_grad(), fast.full_float32():
-        torch.manual_seed(bool(nudge))  # a network that draws random numbers then gets a wide tolerance
+    seed = 1 if nudge else 0  # a network that draws random numbers then gets a wide tolerance
+    with _seeded(seed, like.device), torch.no_grad(), fast.full_float32(), in_float32(like.device):
         try:
             with evaluating(network):
                 return (adapt(network)(hazy.clone()) - hazy).flatten()[::_EVERY].cpu().double()
@@ -47,38 +55,74 @@ def output(network: nn.Module, nudge: float = 0) -> Tensor | None:
             return None
 
 
-def record(network: nn.Module) -> dict[str, Any] | None:
-    """Return what a checkpoint stores. The tolerance grows with how much the network magnifies rounding."""
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the generators that are restored afterwards, and no others. `torch.manual_seed` would seed every GPU's."""
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            torch.cuda.default_generators[gpu.index].manual_seed(seed)
+        yield
+
+
+def record(network: nn.Module, weights: Weights) -> dict[str, Any] | None:
+    """Return what a file stores beside `weights`. The tolerance grows with how much the network magnifies rounding."""
     exact = output(network)
     nudged = None if exact is None else output(network, _NUDGE)
     if exact is None or nudged is None or not (exact + nudged).isfinite().all():
         return None
     tolerance = _FLOOR + _SHARE * _rms(exact) + _NUDGES * _rms(nudged - exact)
-    return {"weights": _sum_of_weights(network), "tolerance": tolerance, "output": exact.tolist()}
+    saved = _Record(
+        weights=_sum_of_weights(network),
+        digest=_digest(plainly_named(weights)),
+        tolerance=tolerance,
+        output=exact.tolist(),
+    )
+    return saved.model_dump()
 
 
-def verify(network: nn.Module, stored: Any, path: Path, strict: bool) -> None:
-    """Refuse a network that computes something else than `stored` says or, unless `strict`, warn of it."""
+def verify(network: nn.Module, weights: Weights, stored: Any, path: Path, strict: bool) -> None:
+    """Refuse a network that computes something else than `stored` says or, unless `strict`, warn of it.
+
+    `weights` are the file's, and `network` has loaded them.
+    """
     try:
         saved = _Record.model_validate(stored)
     except ValidationError:
         raise CasdyfError(f"{path} has a damaged record of its network's output.") from None
-    if not math.isclose(_sum_of_weights(network), saved.weights, rel_tol=1e-12):
-        return  # a script has changed the weights since, as averaging and pruning do
+    if _were_edited(network, weights, saved):
+        return
     now, before = output(network), torch.tensor(saved.output)
     error = math.inf if now is None or now.shape != before.shape else _rms(now - before)
     if error <= saved.tolerance:
         return
     fault = (
-        f"{path} was saved with code that computed something else: on a test input, {type(bare(network)).__name__} now "
+        f"{path} was saved with code that computed something else: on a test input, {class_name(network)} now "
         f"differs by {error:.2g}, where rounding explains {saved.tolerance:.2g}."
     )
+    if saved.digest is None:
+        fault += (
+            " A file from 0.4.0 can't tell that from weights that were only reordered, as when R and B are swapped."
+            " If a script did that, have it delete the keys probe and probe_ema too."
+        )
     if strict and os.environ.get(ACCEPT_VARIABLE) != "1":
         raise CasdyfError(
-            f"{fault} Its code, or something that it calls, has changed. A run keeps its code in code_from_STEP.zip. "
+            f"{fault} The change may be in its code or in what that calls. A run keeps its code in code_from_STEP.zip. "
             f"To use the new code on purpose, set path.strict_load_g: false, or {ACCEPT_VARIABLE}=1 in the environment."
         )
     logging.getLogger("basicsr").warning(fault)
+
+
+def _were_edited(network: nn.Module, weights: Weights, saved: _Record) -> bool:
+    """Return whether a script has changed the weights since they were saved, as averaging and pruning do."""
+    if saved.digest is None:
+        return not math.isclose(_sum_of_weights(network), saved.weights, rel_tol=1e-12)
+    return _digest(weights) != saved.digest
+
+
+def _digest(weights: Weights) -> str:
+    return digest(*(part for name in sorted(weights) for part in (name, weights[name])))
 
 
 def _rms(values: Tensor) -> float:

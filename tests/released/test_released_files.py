@@ -38,7 +38,10 @@ def resume(*overrides, opt="released.yml"):
 @pytest.mark.parametrize("file", [RUN / "models/net_g_2.pth", "released.safetensors"])
 def test_weights_open_and_give_the_same_picture(file):
     network = load_network(file)
-    assert_identical(network.state_dict(), load(RUN / "models/net_g_2.pth")["params_ema"])
+    saved = load(RUN / "models/net_g_2.pth")
+    # Its EMA did not count BatchNorm's batches. An export holds nothing to take the counts from.
+    counts = {name: x for name, x in saved["params"].items() if name.endswith("num_batches_tracked")}
+    assert_identical(network.state_dict(), saved["params_ema"] | (counts if Path(file).suffix == ".pth" else {}))
     result = dehaze(network, np.array(Image.open("hazy/1_1_0.9.png")))
     assert np.abs(result.astype(int) - np.array(Image.open("dehazed.png"))).max() <= 1
 

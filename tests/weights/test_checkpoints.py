@@ -28,7 +28,7 @@ from casdyf_basicsr.archs.casdyf.authors import to_authors
 from casdyf_basicsr.config import SHIPPED, read_options
 from casdyf_basicsr.inference import Restorer
 from casdyf_basicsr.utils.errors import CasdyfError
-from casdyf_basicsr.weights import build_network
+from casdyf_basicsr.weights import build_network, save_checkpoint
 
 PARAMETERS = {
     "table4a_bare": 3_964_225,
@@ -103,6 +103,15 @@ def test_format_version_1_keeps_its_layout():
     saved = load(tiny_checkpoint())
     assert (saved["format_version"], saved["network"]["type"], saved["network"]["width"]) == (1, "CasDyFNet", 8)
     CasDyFNet(width=8, num_rmb=1).load_state_dict(saved["params"])
+
+
+def test_a_new_or_foreign_ema_keeps_its_own_buffers():
+    network, ema = tiny_network(), tiny_network()
+    network.train()(torch.rand(2, 3, 8, 8))  # which BatchNorm counts
+    save_checkpoint(Path("new.pth"), network, ema=ema)
+    torch.save({"params": network.state_dict(), "params_ema": ema.state_dict()}, "stock.pth")
+    for path in ("new.pth", "stock.pth"):
+        assert_identical(load_network(path).state_dict(), ema.state_dict())
 
 
 def test_a_version_1_training_state_keeps_its_keys():
