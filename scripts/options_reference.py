@@ -20,7 +20,8 @@ _INTRODUCTION = f"""# Options
 <!-- Made by: python scripts/options_reference.py > docs/options.md -->
 
 An option file is YAML in UTF-8, with BasicSR's key names. Paths are relative to the working directory.
-An unknown or doubled key is an error. Faults are reported together, before anything is written.
+An unknown or doubled key is an error. So is a key that nothing would read, such as `use_hflip` in a validation set.
+Faults are reported together, before anything is written.
 
 | You write | It means |
 |---|---|

@@ -14,14 +14,18 @@ from ..weights import architecture
 Section = dict[str, Any]
 
 
-def batch_faults(datasets: Section, train: Section, name: object) -> Iterator[str]:
-    """Yield each misfit. `datasets` are checked. Faults of `train` and the network's `name` are reported elsewhere."""
+def batch_faults(datasets: Section, train: Section, name: object, contract: Contract | None = None) -> Iterator[str]:
+    """Yield each misfit. `datasets` are checked. Faults of `train` and the network's `name` are reported elsewhere.
+
+    Pass the `contract` of a network that has been built, since most networks declare none.
+    """
     given = {key: train[key] for key in ("micro_batches", "sync_batch_norm") if key in train}
     settings = try_check(TrainSettings, {"total_iter": 1, **given}, "train", Faults())
     settings = settings or TrainSettings.model_validate({"total_iter": 1})
-    contract = Contract()
-    with Faults().noted():
-        contract = declared(architecture(name))
+    if contract is None:
+        contract = Contract()
+        with Faults().noted():
+            contract = declared(architecture(name))
     sets, parts, world_size = training_sets(datasets), settings.micro_batches, ranks.announced_world_size()
     main = stages_of(sets["train"])
     synchronised = wants_sync_batch_norm(settings.sync_batch_norm, min(x.batch for x in main) // parts, world_size)

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..archs import adapt
 from ..config import check_options, read_options
 from ..config.batches import batch_faults
 from ..config.schema import DATASET_SETTINGS, import_custom_section
@@ -86,12 +87,13 @@ def _try_training(opt: Options, model: type[DehazeModel], faults: Faults) -> Non
     for name in network_names(opt):
         with faults.noted():
             network, section = starting_network(opt, name)
+            network.to("cuda" if opt["num_gpu"] else "cpu")
             if name == "g":  # only the weights may tell which network it is
-                faults.add(*batch_faults(opt["datasets"], opt["train"], section["type"]))
+                faults.add(*batch_faults(opt["datasets"], opt["train"], section["type"], adapt(network).contract))
             if name in settings.optimizers:
                 Optimizer(network, settings.optimizers[name], f"train.optim_{name}")
             for data in training_sets(opt["datasets"]).values() if name == "d" and settings.adversarial else ():
-                try_crops(network.to("cuda" if opt["num_gpu"] else "cpu"), data)
+                try_crops(network, data)
     build_objective(settings.losses, settings.adversarial)
 
 

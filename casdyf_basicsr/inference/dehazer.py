@@ -1,7 +1,6 @@
 """One way to dehaze arrays and tensors, whatever the network."""
 
 from contextlib import nullcontext
-from copy import deepcopy
 from functools import partial
 from typing import Any, TypeVar
 
@@ -15,6 +14,8 @@ from ..archs.strength import MOST_STRENGTH
 from ..images import to_array, to_tensor
 from ..utils.errors import CasdyfError
 from ..utils.modes import evaluating
+from ..utils.networks import copy_network
+from ..utils.precision import in_float32
 from ..weights import OnnxNetwork
 from . import bands
 from .restorer import NonFiniteError, Restorer, self_ensemble
@@ -94,15 +95,18 @@ class Dehazer:
         return results.permute(0, 3, 1, 2).contiguous().to(images.device)
 
     def _shrunken(self, image: np.ndarray) -> Tensor:
-        return bands.shrunken(image, self.network.side).to(self.device)
+        with in_float32(torch.device("cpu")):
+            return bands.shrunken(image, self.network.side).to(self.device)
 
     def _estimate(self, small: Tensor) -> Tensor:
-        with torch.no_grad(), evaluating(self.network), fast.full_float32() if small.is_cuda else nullcontext():
+        exactly = fast.full_float32() if small.is_cuda else nullcontext()
+        with torch.no_grad(), evaluating(self.network), in_float32(self.device), exactly:
             return _finite(self_ensemble(self.network.estimate, self.copies)(small))
 
     def _in_bands(self, image: np.ndarray, haze: Tensor) -> np.ndarray:
         self._plain_pixels_left -= image.shape[0] * image.shape[1]
-        return bands.without_haze(self.network, image, haze, self.strength, may_compile=self._plain_pixels_left < 0)
+        with in_float32(self.device):
+            return bands.without_haze(self.network, image, haze, self.strength, may_compile=self._plain_pixels_left < 0)
 
 
 def _is_only_its_halves(network: nn.Module) -> bool:
@@ -132,7 +136,7 @@ def _in_float32(network: nn.Module) -> nn.Module:
     weights = (weight for module in modules for weight in module._parameters.values() if weight is not None)
     if all(weight.dtype == torch.float32 for weight in weights if weight.is_floating_point()):
         return network
-    return deepcopy(network, {id(hook): hook for module in modules for hook in _hooks(module)}).float()
+    return copy_network(network, shared=[hook for module in modules for hook in _hooks(module)]).float()
 
 
 def _finite(output: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..archs import class_name
 from ..data.stages import stages_of
 from ..utils.errors import CasdyfError, one_line
 from ..utils.modes import evaluating
@@ -42,5 +43,5 @@ def try_crops(discriminator: nn.Module, data: Mapping[str, Any]) -> None:
                 discriminator(torch.zeros(1, 3, height, width, device=device))
         except Exception as error:  # a misfit shows as whatever the network's own code raises
             raise CasdyfError(
-                f"network_d: {type(discriminator).__name__} can't take RGB crops of {height}×{width}: {one_line(error)}"
+                f"network_d: {class_name(discriminator)} can't take RGB crops of {height}×{width}: {one_line(error)}"
             ) from error

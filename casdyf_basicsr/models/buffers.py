@@ -1,10 +1,12 @@
 """What a forward pass changes beside the gradient, kept so that it can be undone, and shared among the ranks."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+from ..utils.networks import running_statistics
 
 
 class _Slot(NamedTuple):
@@ -92,12 +94,6 @@ class Buffers:
     def _copy_from(self, flats: list[Tensor]) -> None:
         for tensors, flat in zip(self._groups, flats, strict=True):
             torch._foreach_copy_(tensors, views(flat, tensors))
-
-
-def running_statistics(network: nn.Module) -> list[Tensor]:
-    """Return the running means and variances of BatchNorm and InstanceNorm."""
-    norms: list[Any] = [module for module in network.modules() if getattr(module, "track_running_stats", False)]
-    return [tensor for norm in norms for tensor in (norm.running_mean, norm.running_var)]
 
 
 def other_saved_buffers(network: nn.Module) -> list[Tensor]:

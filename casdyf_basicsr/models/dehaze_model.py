@@ -18,8 +18,8 @@ from ..data.stream import FailedBatch
 from ..losses import Named, build_objective
 from ..runs.settings import TrainSettings, network_names, suffix, train_settings, wants_sync_batch_norm
 from ..utils import ranks
-from ..utils.copying import copy_network
 from ..utils.errors import CasdyfError
+from ..utils.networks import copy_network
 from .adversarial import discriminator_losses, fooling_loss
 from .normalisation import in_unit_range
 from .resumable_model import ResumableModel
@@ -125,7 +125,7 @@ class DehazeModel(ResumableModel):
         self._began = time.monotonic()
         self._calls = Counter[str]()
         for name in ("feed_data", "optimize_parameters"):
-            setattr(self, name, must_reach_parent(getattr(self, name), partial(self._calls.__getitem__, name)))
+            setattr(self, name, must_reach_parent(self, name, self._calls))
 
     def _warn_of_flat_schedules(self) -> None:
         lowest = self.settings.scheduler.highest_final_rate

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from .buffers import other_saved_buffers, running_statistics
+from ..utils.networks import running_statistics
+from .buffers import other_saved_buffers
 
 
 class MovingAverage:

@@ -167,10 +167,12 @@ def _begin_training(optimizer: Any) -> None:
 
 
 def _refuse_swallowed_keys(optimizer: Any, settings: OptimizerSettings, at: str) -> None:
-    """Many optimisers take `**kwargs` and drop them, and every one lets a group have any key."""
-    known = {*getattr(optimizer, "defaults", ()), *vars(optimizer)}
-    for kind in type(optimizer).__mro__[:-1]:
-        known |= inspect.signature(kind.__init__).parameters.keys()  # type: ignore[misc]
+    """Many optimisers take `**kwargs` and never read them, and every one lets a group have any key."""
+    known: set[object] = set(vars(optimizer))
+    for kind in type(optimizer).__mro__:
+        for method in map(inspect.unwrap, vars(kind).values()):
+            if inspect.isfunction(method):  # it may take the key as an argument, or look it up in a group
+                known |= {*inspect.signature(method).parameters, *method.__code__.co_consts}
     given = dict.fromkeys(settings.arguments, at)
     if any(rule.weight_decay for rule in settings.param_groups or []):
         given["weight_decay"] = f"{at}.param_groups"

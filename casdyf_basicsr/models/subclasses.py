@@ -53,26 +53,27 @@ def method_faults(subclass: type, parent: type) -> list[str]:
     ]
 
 
-def must_reach_parent(method: Any, reached: Callable[[], int]) -> Callable[..., None]:
-    """Wrap a model's `method`, so that a call which never gets to DehazeModel's own is an error.
+def must_reach_parent(model: object, name: str, calls: Mapping[str, int]) -> Callable[..., None]:
+    """Wrap the model's method `name`, so that a call which never gets to DehazeModel's own is an error.
 
-    `reached` returns how often that one was called. BasicSR's projects replace these methods outright.
+    DehazeModel counts the `calls` that get to it. BasicSR's projects replace these methods outright.
     """
+    method = getattr(model, name)
     fault = (
-        f"model_type: {type(method.__self__).__name__} replaces {method.__name__}, so its runs could not be saved or "
-        f"resumed. Override compute_losses(batch) instead (docs/training-step.md), or call super().{method.__name__}."
+        f"model_type: {type(model).__name__} replaces {name}, so its runs could not be saved or resumed. "
+        f"Override compute_losses(batch) instead (docs/training-step.md), or call super().{name}."
     )
 
     @wraps(method)
     def checked(*args: Any, **kwargs: Any) -> None:
-        before = reached()
+        before = calls[name]
         try:
             method(*args, **kwargs)
         except AttributeError as error:  # code for SRModel reads self.lq and self.optimizer_g
-            if error.obj is method.__self__ and reached() == before:
+            if error.obj is model and calls[name] == before:
                 raise CasdyfError(f"{fault} It has no self.{error.name}.") from error
             raise
-        if reached() == before:
+        if calls[name] == before:
             raise CasdyfError(fault)
 
     return checked

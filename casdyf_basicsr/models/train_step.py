@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from .. import fast
-from ..archs import adapt, declared, split_outputs
+from ..archs import adapt, class_name, declared, split_outputs
 from ..archs.spec import Network
 from ..data.batch import Batch, DeviceBatch
 from ..runs.settings import TrainSettings, suffix
@@ -54,7 +54,7 @@ class TrainStep:
 
         self._blocks = set(fast.blocks_of(networks["g"]) if settings.recompute else ())
         if settings.recompute and not self._blocks:
-            name = type(networks["g"]).__name__
+            name = class_name(networks["g"])
             raise CasdyfError(f"train.recompute: {name} has no ModuleList or Sequential of blocks.")
         if self._blocks and self.graphed and not known_to_replay:
             raise CasdyfError("train.cuda_graph: with train.recompute, a graph can't repeat this network's dropout.")

@@ -169,7 +169,7 @@ class PathSettings(Checked):
     pretrain_network_g: str | None = None
     """Weights to start from or to test: ours, BasicSR's or the authors'."""
     param_key_g: str | None = None
-    """Without it, `params_ema` if there is one."""
+    """Without it, `params_ema` if there is one. It may also be a prefix of the tensors' names, such as `ema`."""
     strict_load_g: bool = True
     """`false` loads the tensors that fit, and accepts changed code."""
     pretrain_network_d: str | None = None

@@ -1,6 +1,5 @@
 """A network's weights in a file: ours, stock BasicSR's, or as other people's training scripts leave them."""
 
-import copy
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from ..archs import bare, class_name, declared
 from ..archs.spec import Weights
 from ..utils.errors import CasdyfError, one_line
 from ..utils.files import write_atomically
+from ..utils.networks import copy_network
 from . import limits, probe
 from .building import Section, describe
 from .older_ema import buffers_left_behind
@@ -175,7 +175,7 @@ def save_safetensors(path: Path, network: nn.Module, section: Mapping[str, Any] 
     if float16:
         weights |= {name: x.half() for name, x in weights.items() if x.ndim > 1 and x.is_floating_point()}
         refuse_non_finite(weights, path)
-        network = copy.deepcopy(network)  # the file records what the rounded weights compute
+        network = copy_network(network)  # the file records what the rounded weights compute
         bare(network).load_state_dict(weights)
     metadata = {name: json.dumps(value) for name, value in _record(network, weights, section).items()}
     write_atomically(path, safetensors.torch.save(weights, metadata))

@@ -6,15 +6,10 @@ vectors, kept the value that it had before the first step.
 
 from torch import nn
 
-_STATISTICS = ("running_mean", "running_var")
+from ..utils.networks import running_statistics
 
 
 def buffers_left_behind(network: nn.Module) -> set[str]:
     """Return the names of the buffers that those releases never updated in an EMA of `network`."""
-    averaged = {
-        id(getattr(module, name))
-        for module in network.modules()
-        if getattr(module, "track_running_stats", False)
-        for name in _STATISTICS
-    }
+    averaged = set(map(id, running_statistics(network)))
     return {name for name, buffer in network.named_buffers(remove_duplicate=False) if id(buffer) not in averaged}

@@ -5,6 +5,7 @@ import inspect
 import pytest
 import torch
 from option_walk import choices_of
+from torchvision import models
 from torchvision.models import vgg
 
 from casdyf_basicsr.archs import NETWORKS
@@ -75,7 +76,8 @@ def test_a_networks_setting_changes_its_tensors_or_its_result(name, key):
 @pytest.mark.parametrize(("kind", "key"), ARGUMENTS, ids=lambda x: getattr(x, "__name__", x))
 def test_an_argument_of_a_loss_changes_its_value(kind, key, monkeypatch):
     for name in ("vgg16", "vgg19"):  # untrained, since tests download nothing
-        monkeypatch.setattr(vgg, name, lambda *_, name=name, **__: features_alone(name))
+        for module in (models, vgg):
+            monkeypatch.setattr(module, name, lambda *_, name=name, **__: features_alone(name))
     hazy, clear = framed_noise(176 if "SSIM" in kind.__name__ else 64)
     inputs = {"hazy": hazy} if "hazy" in inspect.signature(kind.forward).parameters else {}
 

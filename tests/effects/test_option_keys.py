@@ -34,7 +34,7 @@ NO_EFFECT = {
         "*:find_unused_parameters",
         "realistic:datasets.*.use_hflip",
     ],
-    "It takes a GPU, ranks, a terminal or a server, so a test of its own shows it": [
+    "It takes a GPU, ranks, a terminal or a server": [
         "*:num_gpu",
         "*:dist_params.*",
         "*:train.cuda_graph",

@@ -238,3 +238,10 @@ def test_tensors_give_what_arrays_give(weights, network):
     for wrong in (tensor[0], tensor.permute(0, 2, 3, 1), tensor * 255, tensor.byte(), tensor * torch.nan):
         with pytest.raises(CasdyfError, match="Expected"):
             dehaze(chosen, wrong)
+
+
+def test_a_callers_autocast_changes_nothing(network):
+    hazy = hazed(scene(1, 300, 400))
+    with torch.autocast("cpu", torch.bfloat16):
+        within = dehaze(network, hazy)
+    assert np.array_equal(within, dehaze(network, hazy))

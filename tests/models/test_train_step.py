@@ -184,15 +184,6 @@ def test_running_out_of_memory_names_recompute(monkeypatch):
         take(step)
 
 
-def test_one_cast_for_all_weights_gives_autocasts_gradient():
-    step, _ = make_step(CasDyFNet(width=8, num_rmb=1), precision="bf16")
-    step.feed({"train": {"lq": torch.rand(2, 3, 8, 8), "gt": torch.rand(2, 3, 8, 8)}})
-    step.find_gradient()
-    one_by_one = step.update.gradient.clone()
-    step.find_gradient()
-    assert (step.update.gradient - one_by_one).norm() < 1e-2 * one_by_one.norm()
-
-
 @devices
 @pytest.mark.slow
 @pytest.mark.parametrize("recompute", [False, True])

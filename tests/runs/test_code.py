@@ -84,7 +84,7 @@ def test_an_edit_of_our_training_code_counts_and_other_edits_and_an_upgrade_do_n
     edit(clone / "images/heic.py", "import ", "import os\nimport ", count=1)
     edit(clone / "archs/rivals/gunet.py", "import ", "import os\nimport ", count=1)
     edit(clone / "data/pairing.py", "lies inside the other", "lies within the other")
-    edit(clone / "losses/frequency_loss.py", "l1_loss", "mse_loss")
+    edit(clone / "losses/frequency_loss.py", "error.abs()", "error.square()")
     edit(clone / "models/schedule.py", "math.pi", "3.14")
     edited = re.findall(r"The code of \S*casdyf_basicsr/(\S+) was", shell(*command, env=env, succeeds=False))
     assert sorted(edited) == ["losses/frequency_loss.py", "models/schedule.py"]
@@ -93,7 +93,7 @@ def test_an_edit_of_our_training_code_counts_and_other_edits_and_an_upgrade_do_n
     assert "these differ: losses/frequency_loss.py, models/schedule.py." in shell(*command, env=env)
     assert step_of("latest") == 8
     with zipfile.ZipFile(RUN / "code_from_2.zip") as kept:
-        assert b"mse_loss" in kept.read("casdyf_basicsr/losses/frequency_loss.py")
+        assert b"error.square()" in kept.read("casdyf_basicsr/losses/frequency_loss.py")
 
 
 def test_a_run_keeps_the_code_of_the_network_that_its_pretrained_weights_name():

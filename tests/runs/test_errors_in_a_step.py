@@ -10,8 +10,9 @@ from support import QUICK, RUN, assert_identical, load, train
 from tiny_runs import OFTEN, QUIET, RESUME, assert_same_run, step_of
 
 from casdyf_basicsr.losses import Objective
-from casdyf_basicsr.models.buffers import Buffers
+from casdyf_basicsr.models.ema import MovingAverage
 from casdyf_basicsr.models.train_step import TrainStep
+from casdyf_basicsr.models.update import GuardedUpdate
 
 pytestmark = pytest.mark.slow
 WITH_BATCH_NORM = [*QUICK, *OFTEN, *QUIET, "logger:save_checkpoint_freq=4"]
@@ -44,7 +45,7 @@ def fail(owner, name, call, *overrides, **settings):
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(TrainStep, "feed"), (Buffers, "before_forward"), (Objective, "forward"), (torch.optim.Adam, "step")],
+    [(TrainStep, "feed"), (GuardedUpdate, "begin_step"), (Objective, "forward"), (torch.optim.Adam, "step")],
     ids=["feeding", "before the forward pass", "after the forward pass", "in the update"],
 )
 def test_the_step_before_the_error_is_saved(owner, name, log):
@@ -68,7 +69,7 @@ def test_an_error_in_the_first_step_of_a_branch_saves_the_state_that_it_started_
 
 def test_a_half_applied_update_is_never_saved(log):
     run("name=unbroken")
-    fail(Buffers, "keep_if", 7)  # after Adam, and before the EMA
+    fail(MovingAverage, "update", 7)  # after Adam, and before the EMA
     assert "Step 6 is not saved" in log.text
     assert step_of("latest") == 4
     run(flags=RESUME)

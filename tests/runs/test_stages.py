@@ -98,3 +98,10 @@ def test_a_stage_may_shrink_the_images_and_freeze_batch_norm_for_a_batch_of_one(
     assert not torch.equal(second[f"{norm}.weight"], last[f"{norm}.weight"])
     train(*stages, "path:resume_state=experiments/unbroken/training_states/3.state")
     assert_identical(saved()["net_g_4.pth"], files["net_g_4.pth"])
+
+
+def test_a_later_crop_that_a_foreign_network_cannot_take_is_refused_before_the_run():
+    network = "network_g={type: RRDBNet, num_in_ch: 3, num_out_ch: 3, scale: 1, num_feat: 4, num_block: 1}"
+    with pytest.raises(CasdyfError, match=r"gt_sizes: RRDBNet trains on multiples of 4, from 4 up, not 2×2"):
+        start(network, "datasets:train:iters=[2, 2]", "datasets:train:gt_sizes=[16, 2]")
+    assert not RUN.exists()

@@ -1,4 +1,4 @@
-"""Copying networks."""
+"""Copying any network, and finding its running statistics."""
 
 import copy
 from collections.abc import Iterable
@@ -20,3 +20,9 @@ def copy_network(network: Module, shared: Iterable[Any] = ()) -> Module:
             if isinstance(value, Tensor) and not value.is_leaf:
                 memo[id(value)] = value.detach().clone()
     return copy.deepcopy(network, memo)
+
+
+def running_statistics(network: nn.Module) -> list[Tensor]:
+    """Return the running means and variances of BatchNorm and InstanceNorm."""
+    norms: list[Any] = [module for module in network.modules() if getattr(module, "track_running_stats", False)]
+    return [tensor for norm in norms for tensor in (norm.running_mean, norm.running_var)]
