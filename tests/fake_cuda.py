@@ -59,7 +59,7 @@ def fake_cuda():
         yield stack.enter_context(Watch())
 
 
-def _grad(output, inputs, materialize_grads=False):
+def _grad(output, inputs, allow_unused=False):
     """`torch.autograd.grad` as a walk in Python, since the real engine wants a driver."""
     arrived = defaultdict(dict, {output.grad_fn: {0: torch.ones_like(output)}})
     nodes, seen = [output.grad_fn], {output.grad_fn}
@@ -79,4 +79,4 @@ def _grad(output, inputs, materialize_grads=False):
                     grad = grad.sum_to_size(wanted.shape).to(wanted.dtype)
                     arrived[earlier][slot] = grad + arrived[earlier][slot] if slot in arrived[earlier] else grad
     found = {id(node.variable): grads[0] for node, grads in arrived.items()}
-    return [torch.zeros_like(x) if materialize_grads and id(x) not in found else found[id(x)] for x in inputs]
+    return [found.get(id(x)) if allow_unused else found[id(x)] for x in inputs]

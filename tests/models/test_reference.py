@@ -1,6 +1,6 @@
 """Our trainer against one in plain PyTorch, on drawn networks and settings.
 
-CASDYF_TEST_DRAWS sets how many cases each test draws.
+CASDYF_TEST_DRAWS sets how many cases are drawn for one rank. Two ranks get a third as many.
 """
 
 import os
@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from reference.cases import cases
 from reference.comparison import TwoRanks, check_on_one_rank
 
-DRAWS = int(os.environ.get("CASDYF_TEST_DRAWS", 40))
+DRAWS = int(os.environ.get("CASDYF_TEST_DRAWS", 120))
 drawing = settings(max_examples=DRAWS, suppress_health_check=list(HealthCheck))
 
 
@@ -30,7 +30,7 @@ def two_ranks():
 
 
 @pytest.mark.slow
-@drawing
+@settings(drawing, max_examples=DRAWS // 3)
 @given(cases())
 def test_two_ranks_train_as_distributed_data_parallel_does(two_ranks, case):
     two_ranks.check(case)
