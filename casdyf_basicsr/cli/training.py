@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ..utils.errors import CasdyfError
 from .shared import Overwrite
 
 app = typer.Typer()
@@ -24,7 +25,7 @@ def demo(
 
 
 @app.command(context_settings=_PASSED_TO_BASICSR)
-def train(context: typer.Context, minutes: Annotated[float | None, typer.Option(min=0)] = None) -> None:
+def train(context: typer.Context, minutes: float | None = None) -> None:
     """Run BasicSR's training: -opt FILE [--auto_resume] [--minutes N] [--force_yml KEY:SUBKEY=VALUE ...]."""
     from ..host.entry_points import run_pipeline
 
@@ -45,8 +46,21 @@ def test(context: typer.Context) -> None:
 
 
 @app.command()
-def options(folder: Path, overwrite: Overwrite = False) -> None:
-    """Copy the shipped option files into FOLDER."""
-    from ..config import copy_shipped
+def options(
+    folder: Annotated[Path | None, typer.Argument(help="Where to copy the shipped option files.")] = None,
+    resolve: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Print this option file, merged with its _base_ files.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Copy the shipped option files into FOLDER, or print a file with all that it inherits."""
+    from ..config.reading import copy_shipped, merged_text
 
-    print(f"Copied {copy_shipped(folder, overwrite)} option files to {folder}.")
+    if resolve is not None:
+        if folder is not None or overwrite:
+            raise CasdyfError("--resolve only prints, so it takes no FOLDER and no --overwrite.")
+        typer.echo(merged_text(resolve).encode(), nl=False)  # as UTF-8, whatever the pipe's encoding
+    elif folder is not None:
+        print(f"Copied {copy_shipped(folder, overwrite)} option files to {folder}.")
+    else:
+        raise CasdyfError("Name a FOLDER for the shipped option files, or pass --resolve FILE.")

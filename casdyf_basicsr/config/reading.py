@@ -12,6 +12,8 @@ from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
+import yaml
+
 from ..utils.errors import CasdyfError, one_line
 from ..utils.files import write_atomically
 from ..utils.modules import PACKAGE
@@ -27,10 +29,18 @@ Options = dict[str, Any]
 def read_options(path: Path, overrides: Sequence[str] = ()) -> Options:
     """Read an option file with its bases. `overrides` are like `train:optim_g:lr=1e-4`."""
     parser = Parser()
-    options = _with_bases(path, parser, children=(), opened=[])
+    family = _Family(path, parser)
+    options: Options = {}
+    for file in reversed(family.ranking(path)):
+        options = _merged(options, family.contents[file])
     for override in overrides:
         _override(options, override, parser)
     return _without_markers({key: value for key, value in options.items() if value is not BARE})
+
+
+def merged_text(path: Path) -> str:
+    """Return one option file that says the same as `path` with its bases."""
+    return yaml.safe_dump(read_options(path), sort_keys=False, allow_unicode=True)
 
 
 def copy_shipped(folder: Path, overwrite: bool = False) -> int:
@@ -55,21 +65,58 @@ def import_custom(modules: Sequence[str]) -> None:
             raise CasdyfError(f"custom_imports: cannot import {module}: {one_line(error)}") from error
 
 
-def _with_bases(path: Path, parser: Parser, children: tuple[Path, ...], opened: list[Path]) -> Options:
-    if path.resolve() in children:
-        raise CasdyfError(f"{path} is its own _base_.")
-    opened.append(path)
-    if len(opened) > MOST_FILES:
-        raise CasdyfError(f"{opened[0]} and its _base_ files are more than {MOST_FILES}.")
-    content = _read_one(path, parser, children)
-    bases = content.pop("_base_", BARE)
-    options: Options = {}
+class _Family:
+    """Reads an option file and all that it inherits from, each once."""
+
+    def __init__(self, first: Path, parser: Parser) -> None:
+        self.contents: dict[Path, Options] = {}
+        """Each file's own keys."""
+        self._first = first
+        self._parser = parser
+        self._rankings: dict[Path, list[Path]] = {}
+
+    def ranking(self, path: Path, children: tuple[Path, ...] = ()) -> list[Path]:
+        """Return `path` and its ancestors. Where two of them set a key, the earlier one wins."""
+        file = path.resolve()
+        if file in children:
+            raise CasdyfError(f"{path} is its own _base_.")
+        if file not in self._rankings:
+            if len(self.contents) == MOST_FILES:
+                raise CasdyfError(f"{self._first} and its _base_ files are more than {MOST_FILES}.")
+            self.contents[file] = _read_one(path, self._parser, children)
+            bases = _base_paths(path, self.contents[file].pop("_base_", None))
+            rankings = [self.ranking(base, (*children, file)) for base in reversed(bases)]
+            self._rankings[file] = [file, *_joined(rankings, path)]
+        return self._rankings[file]
+
+
+def _base_paths(path: Path, bases: Any) -> list[Path]:
+    paths = []
     for base in bases if isinstance(bases, list) else [bases]:
         if base not in (None, BARE):
             folder = SHIPPED if str(base).startswith(_SHIPPED_PREFIX) else path.parent
-            base_path = folder / Path(str(base).removeprefix(_SHIPPED_PREFIX)).expanduser()
-            options = _merged(options, _with_bases(base_path, parser, (*children, path.resolve()), opened))
-    return _merged(options, content)
+            paths.append(folder / Path(str(base).removeprefix(_SHIPPED_PREFIX)).expanduser())
+    return paths
+
+
+def _joined(rankings: list[list[Path]], child: Path) -> list[Path]:
+    """Join the rankings of `child`'s bases, and keep the order within each, as Python does for a class's bases.
+
+    The bases come before all their ancestors, so that what one only inherits never beats what another says itself.
+    """
+    joined = _unbeaten(rankings)
+    while rankings := [rest for ranking in rankings if (rest := [file for file in ranking if file not in joined])]:
+        if not (unbeaten := _unbeaten(rankings)):
+            disputed = " and ".join(sorted({str(ranking[0]) for ranking in rankings}))
+            raise CasdyfError(f"{child}: its _base_ files inherit from {disputed} in opposite orders.")
+        joined.append(unbeaten[0])
+    return joined
+
+
+def _unbeaten(rankings: list[list[Path]]) -> list[Path]:
+    """Return the files that lead one ranking, and that no ranking has behind another file."""
+    beaten = {file for ranking in rankings for file in ranking[1:]}
+    return list(dict.fromkeys(ranking[0] for ranking in rankings if ranking[0] not in beaten))
 
 
 def _read_one(path: Path, parser: Parser, children: tuple[Path, ...]) -> Options:

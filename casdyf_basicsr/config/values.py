@@ -27,7 +27,9 @@ _TEXT_KEY = re.compile(
     "name|suffix|_base_|imports|project|resume_id|resume_state|meta_info_file|(dataroot|pretrain_network|param_key)_.*"
     "|.*_root|filename_tmpl.*"
 )
-_TEXT_SECTIONS = ("sources", "sets", "hazy", "clear", "out", "show")  # of a comparison
+# A comparison's: at the top, and in one of its sets or sources.
+_TEXT_SECTIONS = ("sources", "sets", "hazy", "clear", "out", "show")
+_TEXT_IN_A_SET_OR_SOURCE = ("hazy", "clear", "labels", "classes", "detector", "path")
 # As pasted from a web page. One inside a word may belong to a folder's name.
 _NO_BREAK_SPACE = re.compile(r"(?:(?<![^\s:,\-\[{])|(?<=!!float))\xa0|\xa0(?![^\s:#])")
 
@@ -46,7 +48,9 @@ def is_text(keys: Sequence[str]) -> bool:
     """Whether the value under these keys is a name or a path, and so stays as it was typed."""
     if not keys or any(key.startswith("network_") for key in keys[:-1]):
         return False
-    return keys[0] in _TEXT_SECTIONS or bool(_TEXT_KEY.fullmatch(keys[-1]))
+    if keys[0] in _TEXT_SECTIONS and (len(keys) <= 2 or keys[2] in _TEXT_IN_A_SET_OR_SOURCE):
+        return True
+    return bool(_TEXT_KEY.fullmatch(keys[-1]))
 
 
 class Parser:

@@ -42,6 +42,14 @@ def test_numbers_are_decimal_and_a_networks_arguments_keep_their_types():
     assert read("network_g: {name: 3, out: yes, weights: {0: 0.10}}") == {"network_g": network}
 
 
+def test_in_a_comparisons_sets_and_sources_only_names_and_paths_are_text():
+    options = read(
+        "sources: {2: {path: 1.10, self_ensemble: 2}}\nsets: {2024: {hazy: 1.10, metrics: {psnr: {crop_border: 4}}}}"
+    )
+    assert options["sources"] == {"2": {"path": "1.10", "self_ensemble": 2}}
+    assert options["sets"] == {"2024": {"hazy": "1.10", "metrics": {"psnr": {"crop_border": 4}}}}
+
+
 @given(st.floats(allow_nan=False) | st.integers() | st.booleans() | st.none(), st.text("01_.:-eax é\xa0", max_size=6))
 def test_what_a_run_saves_reads_back_the_same(value, name):
     options = {"name": name, "train": {"values": [value]}}
@@ -86,9 +94,10 @@ def test_endless_files_are_refused_also_as_a_base(text):
 def test_endless_overrides_and_bases_are_refused():
     with pytest.raises(CasdyfError, match=r"--force_yml train:x: .*200,000 characters"):
         read("name: x", f"train:x={ALIASES}")
-    for number in range(25):
+    for number in range(32):
         Path(f"{number}.yml").write_text(f"_base_: [{number + 1}.yml, {number + 1}.yml]")
-    Path("25.yml").write_text("name: x")
+    Path("32.yml").write_text("name: x")
+    assert read_options(Path("1.yml")) == {"name": "x"}
     with pytest.raises(CasdyfError, match=r"0\.yml and its _base_ files are more than 32"):
         read_options(Path("0.yml"))
 
