@@ -3,14 +3,35 @@
 import io
 import os
 import sys
+from collections import Counter
 from importlib import import_module
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from ..utils.errors import CasdyfError, report
 from . import bench, datasets, export, judging, photos, training
 
+
+class _Commands(TyperGroup):
+    """Refuses an option that takes one value and is given several. Click would keep the last."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, command, arguments = super().resolve_command(ctx, args)
+        if command is not None:
+            # Resilient, since the command's own parsing reports every other mistake.
+            context = command.context_class(command, ctx, resilient_parsing=True, **command.context_settings)
+            given: list[Any] = command.make_parser(context).parse_args(list(arguments))[2]
+            for option, times in Counter(given).items():
+                if times > 1 and not option.multiple and (option.secondary_opts or not option.is_flag):
+                    spellings = "/".join([*option.opts, *option.secondary_opts])
+                    raise CasdyfError(f"{spellings} is given {times} times, and `casdyf {name}` takes only one.")
+        return name, command, arguments
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="CasDyF-Net image dehazing for BasicSR.",
     no_args_is_help=True,
     add_completion=False,

@@ -4,15 +4,17 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from .takeover import connect
+from .takeover import as_our_command, connect
 
 
-def run_pipeline(arguments: Sequence[str], is_train: bool) -> None:
-    """Train or test. BasicSR's pipelines read their arguments from `sys.argv` alone."""
-    kind, own_arguments = "train" if is_train else "test", sys.argv
-    sys.argv = [f"casdyf {kind}", *arguments]
+def run_pipeline(arguments: Sequence[str], is_train: bool, run_class: type | None = None) -> None:
+    """Train or test. `run_class` is a subclass of `pipeline.Run`, to use in its place."""
+    kind = "train" if is_train else "test"
+    own_arguments = sys.argv
+    sys.argv = [f"casdyf {kind}", *arguments]  # BasicSR's pipelines read their arguments from here alone
     try:
-        connect(f"{kind}:{kind}_pipeline")
-        getattr(sys.modules[f"basicsr.{kind}"], f"{kind}_pipeline")(str(Path.cwd()))
+        with as_our_command(run_class):
+            connect(f"{kind}:{kind}_pipeline")
+            getattr(sys.modules[f"basicsr.{kind}"], f"{kind}_pipeline")(str(Path.cwd()))
     finally:
         sys.argv = own_arguments

@@ -2,30 +2,69 @@
 
 import argparse
 import copy
+import os
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ..utils import ranks
+from ..utils.errors import CasdyfError
 from .launch import gpus_per_process, join_processes
 
+# A model of the user's own may have any top-level key. These would be lost, or would take a flag's place.
+_SET_AT_THE_START = ("auto_resume", "dist", "is_train", "rank", "root_path", "world_size")
 
-def parse_arguments(arguments: Sequence[str] | None = None, strict: bool = True) -> argparse.Namespace:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("-opt", required=True, help="The option file.")
-    parser.add_argument("--launcher", choices=["none", "pytorch", "slurm"], default="none")
+
+class _Once(argparse.Action):
+    """Stores a value, and refuses a second one. argparse would keep the last."""
+
+    is_given = False
+
+    def __call__(self, parser: argparse.ArgumentParser, namespace: Any, value: Any, spelling: Any = None) -> None:
+        if self.is_given:
+            raise CasdyfError(f"{spelling} is given more than once: {getattr(namespace, self.dest)}, and {value}.")
+        self.is_given = True
+        setattr(namespace, self.dest, value)
+
+
+def parse_arguments(arguments: Sequence[str] | None = None, is_train: bool = True) -> argparse.Namespace:
+    """Parse the command line of a training or a test, and refuse any flag that could have no effect."""
+    parser = argparse.ArgumentParser(epilog="`casdyf train` also takes --minutes N, which scales a run to that time.")
+    parser.add_argument("-opt", action=_Once, required=True, help="The option file.")
+    parser.add_argument("--launcher", action=_Once, choices=["none", "pytorch", "slurm"], default="none")
     parser.add_argument("--auto_resume", action="store_true", help="Continue from the run's newest checkpoint.")
     parser.add_argument("--start_over", action="store_true", help="Move an earlier run of this name aside.")
     parser.add_argument("--debug", action="store_true", help="Log every step; validate and save every 8.")
-    parser.add_argument("--local_rank", "--local-rank", type=int, default=0)
+    parser.add_argument("--local_rank", "--local-rank", action=_Once, type=int, help="A launcher passes this.")
     parser.add_argument("--force_yml", nargs="+", action="extend", default=[], help="Such as train:total_iter=1000.")
-    return parser.parse_args(arguments) if strict else parser.parse_known_args(arguments)[0]
+    args = parser.parse_args(arguments)
+    if not is_train and (args.auto_resume or args.start_over):
+        raise CasdyfError("--auto_resume and --start_over are for training. A test always starts anew.")
+    if args.auto_resume and args.start_over:
+        raise CasdyfError("--auto_resume continues a run, and --start_over moves it aside. Pass only one of them.")
+    if args.local_rank is not None and str(args.local_rank) != os.environ.get("LOCAL_RANK", "0"):
+        raise CasdyfError(
+            f"--local_rank {args.local_rank} is not the LOCAL_RANK that a launcher gave this process. Leave it out. "
+            "To choose a GPU, set CUDA_VISIBLE_DEVICES."
+        )
+    return args
+
+
+def run_name(options: dict[str, Any], args: argparse.Namespace) -> str:
+    """Return the name of the run's folder."""
+    name = options["name"]
+    return f"debug_{name}" if args.debug and not name.startswith("debug") else name
 
 
 def runtime_options(options: dict[str, Any], args: argparse.Namespace, is_train: bool) -> dict[str, Any]:
     """Add what BasicSR's loops expect beyond the file. This starts the process group, to agree on the seed."""
+    for key in _SET_AT_THE_START:
+        if key in options:
+            remedy = "Remove it, and pass --auto_resume to resume" if key == "auto_resume" else "Remove or rename it"
+            raise CasdyfError(f"{args.opt}: BasicSR sets {key} itself, so it is no key of an option file. {remedy}.")
     opt = copy.deepcopy(options)
+    opt["name"] = run_name(options, args)
     opt["num_gpu"] = gpus_per_process(opt["num_gpu"], args.launcher)
     opt["dist"] = args.launcher != "none"
     if opt["dist"]:
@@ -35,11 +74,9 @@ def runtime_options(options: dict[str, Any], args: argparse.Namespace, is_train:
         opt["manual_seed"] = ranks.gather(secrets.randbelow(2**31))[0]
     for key, dataset in opt["datasets"].items():
         dataset |= {"phase": key.split("_")[0], "scale": 1}
-    if args.debug:  # BasicSR also does this to any run with "debug" in its name
-        opt["name"] = opt["name"] if opt["name"].startswith("debug") else f"debug_{opt['name']}"
-        if is_train:
-            opt["logger"] |= {"print_freq": 1, "save_checkpoint_freq": 8}
-        if is_train and opt.get("val"):
+    if args.debug and is_train:  # BasicSR also does this to any run with "debug" in its name
+        opt["logger"] |= {"print_freq": 1, "save_checkpoint_freq": 8}
+        if opt.get("val"):
             opt["val"]["val_freq"] = 8
     _place_under_working_directory(opt)
     return opt

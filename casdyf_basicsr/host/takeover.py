@@ -4,8 +4,8 @@ import argparse
 import inspect
 import re
 import sys
-from collections.abc import Callable, Collection
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial, wraps
 from importlib import import_module
 from pathlib import Path
@@ -20,6 +20,17 @@ Namespace = dict[str, Any]
 _OUR_WORDS = ("_base_", "custom_imports", "CasDyFNet", "PairedHazeDataset", "SyntheticHazeDataset")
 _cleanup = ExitStack()  # undoes all that the current run has changed in this process
 _running: list[Namespace] = []  # basicsr.train or basicsr.test, while its pipeline runs
+_commands: list[type | None] = []  # while `casdyf train` or `casdyf test` runs: its own subclass of Run, if any
+
+
+@contextmanager
+def as_our_command(run_class: type | None) -> Iterator[None]:
+    """Mark the pipeline in this block as one that we started, and not a script."""
+    _commands.append(run_class)
+    try:
+        yield
+    finally:
+        _commands.pop()
 
 
 def connect_if_possible() -> None:
@@ -85,8 +96,9 @@ def _taking_over(stock: Function) -> Function:
         from .registration import our_names
 
         _cleanup.close()  # a script with a pipeline of its own may start one run after another
-        lacks_file = _is_our_command() and _option_file() is None  # our reader says where to get one
-        if lacks_file or _options_mention({*_OUR_WORDS, *our_names()}):
+        has_one_file = len(_peek_at_arguments().opt) == len(_option_files()) == 1
+        is_mistaken = _is_our_command() and not has_one_file  # our own parser and reader say what is wrong
+        if is_mistaken or _options_mention({*_OUR_WORDS, *our_names()}):
             is_train = inspect.signature(stock).bind(*args, **kwargs).arguments.get("is_train", True)
             if run := _start(is_train):
                 for script in _running[-1:] or _modules_that_hold(parse_options):
@@ -109,23 +121,24 @@ def _start(is_train: bool) -> Any:
     if not _is_our_command():
         _cleanup.push(partial(_restore_excepthook, sys.excepthook))
         report_without_traceback()
-    args = parse_arguments()
+    args = parse_arguments(is_train=is_train)
     options = our_options(args, is_train)
-    return None if options is None else Run(args, options, is_train, _cleanup)
+    run_class = _commands[-1] if _commands and _commands[-1] else Run
+    return None if options is None else run_class(args, options, is_train, _cleanup)
 
 
 def _refuse_missing_classes() -> None:
     """Check another project's file, before BasicSR moves an earlier run aside. If we can't read it, BasicSR may."""
     from ..config import read_options
     from ..config.schema import missing_classes
-    from .parsing import parse_arguments
 
-    faults, args = Faults(), parse_arguments(strict=False)
-    with suppress(CasdyfError):
-        faults.add(*missing_classes(read_options(Path(args.opt), args.force_yml)))
-    if faults.found and not _is_our_command():
-        report_without_traceback()
-    faults.raise_any(args.opt)
+    for path in _option_files():
+        faults = Faults()
+        with suppress(CasdyfError):
+            faults.add(*missing_classes(read_options(path, _peek_at_arguments().force_yml)))
+        if faults.found and not _is_our_command():
+            report_without_traceback()
+        faults.raise_any(str(path))
 
 
 def _restore_excepthook(hook: Function, _: object, error: BaseException | None, __: object) -> None:
@@ -158,21 +171,27 @@ def _repair(script: Namespace, repairs: dict[str, Any], is_train: bool) -> None:
 
 
 def _is_our_command() -> bool:
-    return sys.argv[0].startswith("casdyf ")
+    return bool(_commands)
 
 
-def _option_file() -> Path | None:
+def _peek_at_arguments() -> argparse.Namespace:
+    """Read two arguments and refuse nothing, since the run may not be ours."""
     parser = argparse.ArgumentParser(add_help=False)
-    parser.add_argument("-opt", nargs="?")
-    path = parser.parse_known_args()[0].opt
-    return Path(path) if path and Path(path).is_file() else None
+    parser.add_argument("-opt", nargs="?", action="append", default=[])
+    parser.add_argument("--force_yml", nargs="*", action="extend", default=[])
+    return parser.parse_known_args()[0]
+
+
+def _option_files() -> list[Path]:
+    """Return those that exist. More than one is a mistake, which we refuse if any is ours."""
+    return [Path(path) for path in _peek_at_arguments().opt if path and Path(path).is_file()]
 
 
 def _options_mention(words: Collection[str]) -> bool:
     """Search the option file's bytes, so that our stricter reader never sees a stock file."""
-    path = _option_file()
-    if path is None:
-        return False
-    with path.open("rb") as file:
-        text = re.sub(r"(^|\s)#.*", "", file.read(2**20).replace(b"\0", b"").decode("latin-1"))
-    return not set(words).isdisjoint(re.findall(r"\w+", " ".join([text, *sys.argv[1:]]), re.ASCII))
+    for path in _option_files():
+        with path.open("rb") as file:
+            text = re.sub(r"(^|\s)#.*", "", file.read(2**20).replace(b"\0", b"").decode("latin-1"))
+        if not set(words).isdisjoint(re.findall(r"\w+", " ".join([text, *sys.argv[1:]]), re.ASCII)):
+            return True
+    return False
