@@ -1,6 +1,11 @@
-"""`casdyf train --minutes`: scaling a run's steps and stages to a time."""
+"""`casdyf train --minutes`: scaling all of a run's counts of steps to a time."""
 
+import argparse
+import json
+import shlex
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from itertools import accumulate, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,53 +14,170 @@ from ..config import check_options, read_options
 from ..data.stages import stages_of, training_sets
 from ..host.entry_points import run_pipeline
 from ..host.launch import gpus_per_process
-from ..host.parsing import parse_arguments
-from ..runs.experiment import last_options
+from ..host.parsing import parse_arguments, run_name
+from ..host.pipeline import Run
+from ..models import DehazeModel
+from ..runs.experiment import Options, last_options
 from ..runs.files import RunFiles
 from ..runs.progress import read_progress
-from ..utils.errors import CasdyfError
+from ..utils.errors import CasdyfError, one_line
+from ..utils.registries import lookup
+from ..utils.tables import write_text
 
+MOST_MINUTES = 365 * 24 * 60
+PLAN = "minutes.json"
 _TIMED_STEPS = {"cpu": 3, "gpu": 20}  # of each stage, after as many to warm up
+
+_TOTAL = "train:total_iter"
+_WARM_UP = "train:warmup_iter"
+_LENGTHS = ("datasets:train:iters", "train:scheduler:periods")  # of parts that follow each other
+# `logger`'s intervals are not here. They say how much time may pass unseen or unsaved, however long the run is.
+_COUNTS = (
+    _TOTAL,
+    _WARM_UP,
+    *_LENGTHS,
+    "train:scheduler:milestones",
+    "train:scheduler:restarts",
+    "train:net_d_init_iters",
+    "val:val_freq",
+)
+Counts = dict[str, Any]
+"""Each a number of steps or a list of them, by its key as --force_yml takes it."""
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """How a run was scaled. Its folder keeps this, since timing it again would give other steps."""
+
+    minutes: float
+    total_iter: int
+    """As the options have it."""
+    factor: float
 
 
 def train_for(minutes: float, arguments: Sequence[str]) -> None:
-    """Train for about `minutes`, not counting validation. A run that is resumed keeps the steps that it began with."""
+    """Train for about `minutes`, not counting validation. A run that is resumed is scaled as it was at its start."""
+    if not 0 < minutes <= MOST_MINUTES:
+        raise CasdyfError(f"--minutes must be above 0 and at most {MOST_MINUTES:,}, which is a year, not {minutes:g}.")
     args = parse_arguments(arguments)
     options = check_options(read_options(Path(args.opt), args.force_yml), is_train=True)
-    if args.launcher != "none" or len(training_sets(options["datasets"])) > 1 or "cuda_graph" not in options["train"]:
+    model = lookup("MODEL", options["model_type"], "model_type")
+    if args.launcher != "none" or len(training_sets(options["datasets"])) > 1 or not issubclass(model, DehazeModel):
         raise CasdyfError("--minutes needs DehazeModel, one training set and one rank. Set train.total_iter instead.")
-    files = RunFiles(Path(options["path"]["experiments_root"], options["name"]))
-    if files.saved_steps() and not args.start_over:
-        settings = _scaled(last_options(files.root), 1)
+    total = options["train"]["total_iter"]
+    files = RunFiles(Path(options["path"]["experiments_root"], run_name(options, args)))
+    if args.auto_resume and files.saved_steps():
+        plan = _plan_to_resume(files.root, minutes, total)
+    elif options["path"]["resume_state"]:
+        raise CasdyfError("--minutes scales a run from its first step, so it does not go with path.resume_state.")
     else:
-        factor = 60 * minutes / _seconds_needed(options, args.opt, args.force_yml)
-        settings = _scaled(options, factor)
-        print(f"For {minutes:g} minutes: --force_yml {' '.join(settings)}", flush=True)
-    run_pipeline([*arguments, "--force_yml", *settings], is_train=True)
+        plan = _Plan(minutes, total, 60 * minutes / _seconds_needed(options, args))
+
+    settings = _as_settings(_scaled(_counts(options), plan))
+    if unknown := _own_whole_numbers(model, options["train"]):
+        raise CasdyfError(
+            f"--minutes can't tell whether {model.__name__}'s {', '.join(unknown)} counts steps. Leave it out, "
+            f"multiply any such count by {plan.factor:.4g}, and add: --force_yml {shlex.join(settings)}"
+        )
+    print(f"For {minutes:g} minutes: --force_yml {shlex.join(settings)}", flush=True)
+
+    class RunThatKeepsItsPlan(Run):
+        def save_resolved_options(self, opt_file: str, root: str) -> None:
+            super().save_resolved_options(opt_file, root)
+            write_text(Path(root, PLAN), json.dumps(asdict(plan)))
+
+    run_pipeline([*arguments, "--force_yml", *settings], is_train=True, run_class=RunThatKeepsItsPlan)
 
 
-def _scaled(options: dict[str, Any], factor: float) -> list[str]:
+def _plan_to_resume(root: Path, minutes: float, total: int) -> _Plan:
+    """Return the plan of the run in `root`. Refuse to resume it with another length, which would be dropped."""
+    remedy = (
+        "To go on with it, leave out --minutes and add these settings, in which you may raise total_iter: "
+        f"--force_yml {shlex.join(_as_settings(_counts(last_options(root))))}"
+    )
+    try:
+        plan = _Plan(**json.loads((root / PLAN).read_bytes()))
+    except FileNotFoundError:
+        raise CasdyfError(f"{root} has no record of having begun with --minutes. {remedy}") from None
+    except (OSError, TypeError, ValueError) as error:
+        raise CasdyfError(f"Cannot read {root / PLAN}: {one_line(error)}. {remedy}") from error
+    if (plan.minutes, plan.total_iter) != (minutes, total):
+        raise CasdyfError(
+            f"{root} began with --minutes {plan.minutes:g} and train.total_iter: {plan.total_iter}, "
+            f"not with {minutes:g} and {total}. {remedy}"
+        )
+    return plan
+
+
+def _counts(options: Options) -> Counts:
+    """Return the counts that are in use. A warm-up of -1, say, is none."""
+    counts = {}
+    for key in _COUNTS:
+        value: Any = options
+        for part in key.split(":"):
+            value = (value or {}).get(part)
+        if value and value != -1:
+            counts[key] = value
+    return counts
+
+
+def _scaled(counts: Counts, plan: _Plan) -> Counts:
     def steps(count: int) -> int:
-        return max(round(count * factor), 1)
+        return max(round(count * plan.factor), 1) if count else 0
 
-    total, iters = steps(options["train"]["total_iter"]), options["datasets"]["train"]["iters"]
-    settings = [f"train:total_iter={total}", f"train:warmup_iter={min(options['train']['warmup_iter'], total - 1)}"]
-    settings += [f"datasets:train:iters=[{','.join(str(steps(count)) for count in iters)}]"] if iters else []
-    return settings + ([f"val:val_freq={steps(options['val']['val_freq'])}"] if options["val"] else [])
+    scaled: Counts = {}
+    for key, value in counts.items():
+        if key in _LENGTHS:  # by their ends, so that parts which added up to total_iter still do
+            ends = [round(end * plan.factor) for end in accumulate(value, initial=0)]
+            scaled[key] = [end - start for start, end in pairwise(ends)]
+            if 0 in scaled[key]:
+                raise CasdyfError(f"--minutes {plan.minutes:g} is too short: it makes {key} {scaled[key]}.")
+        else:
+            scaled[key] = list(map(steps, value)) if isinstance(value, list) else steps(value)
+    if _WARM_UP in scaled:
+        scaled[_WARM_UP] = min(scaled[_WARM_UP], scaled[_TOTAL] - 1)
+    return scaled
 
 
-def _seconds_needed(options: dict[str, Any], file: str, overrides: Sequence[str]) -> float:
+def _as_settings(counts: Counts) -> list[str]:
+    return [f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in counts.items()]
+
+
+def _own_whole_numbers(model: type[DehazeModel], train: Options) -> list[str]:
+    """Return the keys that a subclass adds to `train`, and that could be counts of steps."""
+    found = []
+    for key in model.Settings.model_fields.keys() - DehazeModel.Settings.model_fields.keys():
+        value = train.get(key)
+        if any(type(number) is int and number > 0 for number in (value if isinstance(value, list) else [value])):
+            found.append(f"train.{key}")
+    return sorted(found)
+
+
+def _seconds_needed(options: Options, args: argparse.Namespace) -> float:
     """Time a few steps of each stage, in a run that is thrown away."""
-    if (schedule := options["train"]["scheduler"])["periods"] or schedule["milestones"]:
-        raise CasdyfError("--minutes needs a schedule that follows total_iter, with no periods or milestones.")
-    total, firsts = options["train"]["total_iter"], [x.first_step for x in stages_of(options["datasets"]["train"])]
+    train = options["train"]
+    firsts = [stage.first_step for stage in stages_of(options["datasets"]["train"])]
     timed = _TIMED_STEPS["gpu" if gpus_per_process(options["num_gpu"], "none") else "cpu"]
-    trial = [f"train:total_iter={2 * timed * len(firsts)}", "train:warmup_iter=-1", "val=~", "path:resume_state=~"]
-    trial += [f"logger={{save_checkpoint_freq: {timed}, keep_checkpoints: 2, use_tb_logger: false}}", "name=.timing"]
-    trial += [f"datasets:train:iters={[2 * timed] * len(firsts)}"] if options["datasets"]["train"]["iters"] else []
+    timed += -timed % train["net_d_iters"]  # whole rounds of the discriminator's and the generator's turns
+    trial = [
+        "name=.timing",
+        f"train:total_iter={2 * timed * len(firsts)}",
+        "train:warmup_iter=-1",
+        "train:net_d_init_iters=0",
+        "val=~",
+        f"logger={{save_checkpoint_freq: {timed}, keep_checkpoints: 2, use_tb_logger: false}}",
+    ]
+    if options["datasets"]["train"]["iters"]:
+        trial.append(f"datasets:train:iters={[2 * timed] * len(firsts)}")
     with TemporaryDirectory() as folder:
-        run_pipeline(["-opt", file, "--force_yml", *overrides, *trial, f"path:experiments_root={folder}"], True)
-        at = {point.step: point.seconds for point in read_progress(Path(folder, ".timing"))}
-    lengths = [max(min(end, total + 1) - first, 0) for first, end in zip(firsts, [*firsts[1:], total + 1], strict=True)]
-    ends = range(2 * timed, max(at) + 1, 2 * timed)
-    return sum(length * (at[end] - at[end - timed]) / timed for length, end in zip(lengths, ends, strict=True))
+        trial.append(f"path:experiments_root={folder}")
+        run_pipeline(["-opt", args.opt, "--force_yml", *args.force_yml, *trial], is_train=True)
+        seconds_at = {point.step: point.seconds for point in read_progress(Path(folder, ".timing"))}
+
+    seconds = 0.0
+    after_the_run = train["total_iter"] + 1
+    for stage, (first, after) in enumerate(pairwise([*firsts, after_the_run]), 1):
+        steps = max(min(after, after_the_run) - first, 0)
+        end = 2 * timed * stage
+        seconds += steps * (seconds_at[end] - seconds_at[end - timed]) / timed
+    return seconds

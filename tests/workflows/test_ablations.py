@@ -77,7 +77,7 @@ def test_minutes_scale_every_stage_and_a_resumed_run_keeps_its_steps(clock):
     casdyf(*command, "--minutes", 0.4)
     assert [load(RUN / "training_states/16.state")[key] for key in ("iter", "position")] == [16, 24]
     (RUN / "training_states/16.state").unlink()
-    casdyf(*command, "--minutes", 9)
+    casdyf(*command, "--minutes", 0.4)
     assert load(RUN / "models/net_g_latest.pth")["iter"] == 16
 
 
