@@ -16,7 +16,7 @@ def bench(
     cases: Annotated[list[str] | None, typer.Argument(help="train:8x256x256, infer:460x620, loader or photo.")] = None,
     json_file: Annotated[Path | None, typer.Option("--json", help="Also write the figures here.")] = None,
     repeats: Annotated[int | None, typer.Option(min=1, help="Timed calls. [default: 20 on a GPU, else 3]")] = None,
-    width: Annotated[int, typer.Option(min=8, help="The network's width.")] = 32,
+    width: Annotated[int | None, typer.Option(min=8, help="The network's width. [default: 32]")] = None,
     only: Annotated[list[str] | None, typer.Option(help="Time this path alone, such as ours. Repeatable.")] = None,
     device: Device = "auto",
 ) -> None:

@@ -43,7 +43,7 @@ def draw_runs(arguments: Sequence[str], score: str | None, out: Path, overwrite:
             folders.setdefault(name or path.absolute().name, []).append(path)
     first = next(iter(folders.values()))[0]
     score = score or next((point.score for point in read_progress(first) if point.score), "")
-    methods = {name: _method(name, its, score) for name, its in folders.items()}
+    methods = {name: _method(name, seeds, score) for name, seeds in folders.items()}
 
     figure, ((by_step, by_time),) = figures.grid(1, 2, (4.8, 3.6), bare=False)
     for method in methods.values():
@@ -88,8 +88,8 @@ def _flat(section: Mapping[str, Any], at: str = "") -> Iterator[tuple[str, Any]]
 
 
 def _differing(options: Sequence[Mapping[str, Any]]) -> list[str]:
-    keys = dict.fromkeys(key for its in options for key in its)
-    return [key for key in keys if any(its.get(key) != options[0].get(key) for its in options)]
+    keys = dict.fromkeys(key for run in options for key in run)
+    return [key for key in keys if any(run.get(key) != options[0].get(key) for run in options)]
 
 
 def _deviation(values: np.ndarray) -> np.ndarray:
@@ -104,7 +104,7 @@ def _write_table(methods: dict[str, Method], score: str, out: Path) -> Table:
         seeds, mean, spread = len(method.scores), method.scores.mean(0)[-1], _deviation(method.scores)[-1]
         minutes, decimals = method.minutes.mean(0)[-1], 2 if abs(mean) >= 10 else 4
         options = {key: json.dumps(method.options.get(key)).replace('"', "").replace("null", "~") for key in keys}
-        shown = f"{mean:.{decimals}f}" + f" ± {spread:.{decimals}f}" * (seeds > 1)
+        shown = f"{mean:.{decimals}f} ± {spread:.{decimals}f}" if seeds > 1 else f"{mean:.{decimals}f}"
         texts = shown, str(seeds), str(method.steps[-1]), f"{minutes:.1f}", *options.values()
         for row, text in zip(rows.values(), texts, strict=True):
             row.append(text)

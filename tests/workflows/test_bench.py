@@ -16,6 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from casdyf_basicsr.archs import CasDyFNet
 from casdyf_basicsr.fast import ops
+from casdyf_basicsr.utils.errors import CasdyfError
 from casdyf_basicsr.workflows import costs
 from casdyf_basicsr.workflows.bench import run
 from casdyf_basicsr.workflows.bench.cases import Case, Trial
@@ -110,3 +111,15 @@ def test_the_interfaces_benchmark_times_the_named_cases_and_refuses_others():
         ours, floor = (float(x.split()[0]) * (1 if x.endswith("ms") else 1000) for x in (ours, floor))
         assert float(ratio.strip("× |")) == pytest.approx(ours / floor, rel=0.02, abs=0.01)
     assert "No case starts with python:nothing" in output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["train:2x8x8", "--only", "ours", "--only", "ours, no kernels or graphs"], "runs none of these cases"),
+        (["train:2x8x8", "infer:8x8", "--only", "ours + recompute"], "No path of --only runs infer:8x8"),
+    ],
+)
+def test_a_path_or_a_case_that_would_not_be_timed_is_refused(arguments, message):
+    with pytest.raises(CasdyfError, match=message):
+        casdyf("bench", *arguments, "--device", "cpu", "--width", 8, "--repeats", 1)

@@ -23,7 +23,8 @@ def open_networks(arguments: Sequence[str], types: Sequence[str]) -> dict[str, N
     """Each argument is a checkpoint, or a training option file for an untrained network, maybe after `NAME=`."""
     sources = {}
     for name, source in map(name_and_source, arguments):
-        name = name or default_name(source) + " (untrained)" * _is_option_file(source)
+        if name is None:
+            name = f"{default_name(source)} (untrained)" if _is_option_file(source) else default_name(source)
         if name in sources:
             raise CasdyfError(f"Two networks are called {name!r}. Name each, as in NAME={source}.")
         sources[name] = source
@@ -32,6 +33,8 @@ def open_networks(arguments: Sequence[str], types: Sequence[str]) -> dict[str, N
     networks = {} if sources else {f"{DEFAULT} (untrained)": weights.build_network({"type": DEFAULT})}
     for name, source in sources.items():
         if _is_option_file(source):
+            if name in sections:
+                raise CasdyfError(f"--network is for a checkpoint. {source} names its own network, in network_g.")
             options = check_options(read_options(Path(source).expanduser()), is_train=True)
             networks[name] = weights.build_network(options["network_g"])
         else:

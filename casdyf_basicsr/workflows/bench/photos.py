@@ -30,7 +30,7 @@ finally:
 """
 
 
-def time_photos(device: torch.device, repeats: int = 3) -> dict[str, float]:
+def time_photos(device: torch.device, repeats: int) -> dict[str, float]:
     """Medians, by what they measure. The command's includes starting Python; the video's, decoding and encoding."""
     network, photo = load_network("photo", device), hazy_photo()
     array = time_calls(lambda: dehaze(network, photo), device, repeats)
