@@ -52,7 +52,7 @@ def test_auto_resume_with_start_over_is_refused_and_leaves_the_run(script):
 )
 def test_a_flag_that_would_be_dropped_is_refused(script, module, arguments, message):
     with pytest.raises(CasdyfError, match=message):
-        script(module, *arguments)
+        script(module, *arguments, "--force_yml", *CHEAP)  # small, in case it is not refused
 
 
 def test_two_stock_files_are_refused_by_our_command_and_left_to_a_stock_script(script, monkeypatch):
