@@ -13,6 +13,7 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import safetensors
@@ -160,6 +161,8 @@ def _write_images():
         save(f"thinner/{number}.png", hazed(clear, 0.9))
         save(f"unseen/clear/{number}.png", scene(10 + number))
         save(f"unseen/hazy/{number}.png", hazed(scene(10 + number)))
+        Path("twelve_bits").mkdir(exist_ok=True)
+        cv2.imwrite(f"twelve_bits/{number}.png", 16 * hazed(clear)[..., ::-1].astype(np.uint16))
         save(f"prefixed/x{number}.png", hazed(clear, 0.85))
         for folder, left in (("labels", 2), ("other_labels", 20)):
             box = f"<bndbox><xmin>{left}</xmin><ymin>2</ymin><xmax>{left + 10}</xmax><ymax>20</ymax></bndbox>"

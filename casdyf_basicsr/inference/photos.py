@@ -56,6 +56,8 @@ def plan(
     Raises before anything is written if a result would land on an input or on another result.
     """
     sources, passed_over = _sources(inputs, out)
+    if (png or before_after) and all(map(_is_video, sources)):
+        raise CasdyfError("--png and --before-after are for photos, and every input is a video.")
     names = list(sources.values())
     results = with_suffixes(names, [_result_suffix(source, png) for source in sources])
     if out.suffix.lower() in {*SUFFIXES, *UNREADABLE, *VIDEO_SUFFIXES} and not out.is_dir():

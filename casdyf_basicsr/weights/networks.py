@@ -56,6 +56,8 @@ def load_network(
     `network` says which network the file holds, if the file doesn't: a registered name, or a mapping like `network_g`.
     """
     if is_built_in(path, BASELINES):
+        if network is not None:
+            raise CasdyfError(f"{path} is a method without weights, so there is no network to name.")
         return BASELINES[str(path)]().eval()
     if is_onnx(path) and network is None:
         return OnnxNetwork(path)

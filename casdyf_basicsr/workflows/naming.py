@@ -63,6 +63,8 @@ def network_sections(arguments: Sequence[str], names: Collection[str]) -> dict[s
         if name is None:
             given = argument.partition("=")[0]
             raise CasdyfError(f"--network {argument}: expected NAME=TYPE; {unknown('name', given, names)}")
+        if name in sections:
+            raise CasdyfError(f"--network is given twice for {name}.")
         sections[name] = network_section(text)
     return sections
 

@@ -17,6 +17,7 @@ ALL = [flag for flags in FLAGS.values() for flag in flags.values()]
 
 EXCEPTIONS = {
     "check --force_yml": "It only leads up to the overrides, so that a command of BasicSR's can be pasted.",
+    "compare.yml check_swapped, beside sets.a.check_swapped": "It is the default for sets without their own.",
     "dehaze --float32": "The CPU always computes in float32.",
     "dehaze --self-ensemble, a baseline": "It is applied, but a baseline gives each flipped copy the same result.",
     "train --start_over, beside --debug": "--debug moves an earlier debug run aside by itself.",
@@ -108,6 +109,9 @@ TRIES = {
     "lmdb TARGET": Try("packed.lmdb"),
     "check -opt": Try("train.yml"),
     "check OVERRIDES": Try("datasets:test:split=first_1"),
+    "check --check-swapped": Try(
+        beside={"OVERRIDES": ["datasets:test:dataroot_lq=clear", "datasets:test:dataroot_gt=hazy"]}
+    ),
     "dehaze INPUTS": Try("hazy"),
     "dehaze --weights": Try("other.pth"),
     "dehaze --strength": Try(0.5),
@@ -130,6 +134,7 @@ TRIES = {
     "compare --split": Try("first_2", "last_2"),
     "compare --filename-tmpl": Try("x{}", "y{}", {"--hazy": "a=prefixed"}),
     "compare --filename-tmpl-gt": Try("x{}", "y{}", {"--clear": "prefixed"}),
+    "compare --bit-depth": Try("12", "14", {"--hazy": "a=twelve_bits"}),
     "compare --metrics": Try("ssim", "psnr"),
     "compare --labels": Try("labels", "other_labels"),
     "compare --classes": Try("car=truck", "car=car", {"--labels": "labels"}),
@@ -149,6 +154,7 @@ TRIES = {
     "split": Try("first_2"),
     "filename_tmpl": Try("x{}", beside=_in_a_set(hazy="prefixed")),
     "filename_tmpl_gt": Try("x{}", beside=_in_a_set(clear="prefixed")),
+    "bit_depth": Try(12, beside=_in_a_set(hazy="twelve_bits")),
     "metrics": Try("ssim"),
     "labels": Try("labels"),
     "classes": Try("car=truck", beside=_in_a_set(labels="labels")),

@@ -27,7 +27,9 @@ def with_sources(values: Values, arguments: Sequence[str], networks: Sequence[st
         sources = {key: dict(x) if isinstance(x, dict) else {"path": x} for key, x in sources.items()}
         names = {*sources, *(key.rpartition("@")[0] for key in sources if "@" in key)}
         chosen: list[tuple[Any, ...]] = [("network_g", *x) for x in sorted(network_sections(networks, names).items())]
-        for name, copies in sorted((for_one_of(x, names) for x in ensembles), key=lambda x: x[0] or ""):
+        sizes = [for_one_of(argument, names) for argument in ensembles]
+        _refuse_repeats("--self-ensemble", [name for name, _ in sizes])
+        for name, copies in sorted(sizes, key=lambda x: x[0] or ""):
             if not copies.isdecimal():
                 raise CasdyfError(f"--self-ensemble {copies}: expected N or NAME=N, of the names {', '.join(names)}")
             chosen.append(("self_ensemble", name, int(copies)))
@@ -52,6 +54,7 @@ def with_sets(values: Values, hazy: Sequence[str], others: Mapping[str, Sequence
     if not isinstance(sets, dict) or not all(isinstance(x, dict) for x in sets.values()):
         raise CasdyfError("sets: expected names, each with its hazy and clear")
     for key, arguments in others.items():
+        option = f"--{key.replace('_', '-')}"
         given = [for_one_of(argument, sets) for argument in arguments or ()]
         if key in ("metrics", "classes"):  # they add up, as if given with commas
             given = [(name, ",".join(x for own, x in given if own == name)) for name in dict(given)]
@@ -61,9 +64,16 @@ def with_sets(values: Values, hazy: Sequence[str], others: Mapping[str, Sequence
         if len(free) == len(given) == len(sets):
             given = list(zip(sets, free, strict=True))
         elif len(free) > 1 or (free and sets and key in ("clear", "labels")):
-            option = f"--{key.replace('_', '-')}"
             raise CasdyfError(f"{option} {free[-1]}: say which set it is for, as in --hazy SET=... {option} SET=...")
+        _refuse_repeats(option, [name for name, _ in given])
         for name, value in sorted(given, key=lambda entry: entry[0] is not None):
             for section in [sets[name]] if name is not None else sets.values() or [values]:
                 section[key] = value
     return values
+
+
+def _refuse_repeats(option: str, names: Sequence[str | None]) -> None:
+    """`names` says what each value of `option` is for. None stands for all."""
+    for name in names:
+        if names.count(name) > 1:
+            raise CasdyfError(f"{option} is given twice for {name or 'all'}.")

@@ -67,6 +67,8 @@ def open_seeds(
             raise CasdyfError(f"{name}: {path} is one image. Give its folder, or FOLDER/{{}}_dehazed.png.")
         else:
             seeds.append(computed_by(path, source.network_g, device, source.self_ensemble))
+        if source.network_g is not None and seeds[-1].network is None:
+            raise CasdyfError(f"{name}: --network and network_g are for a checkpoint, and {path} is none.")
         if seeds[-1].copies != source.self_ensemble:
             raise CasdyfError(
                 f"{name} is a folder of results, so it has no self-ensemble. Write NAME=N for the others."

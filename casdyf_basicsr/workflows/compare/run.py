@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from ...config.reading import import_custom
+from ...metrics.choosing import is_detection
 from ...utils.errors import CasdyfError
 from ...utils.hashing import digest
 from ...utils.tables import latex, markdown, write_csv, write_text
@@ -33,6 +34,9 @@ def compare(settings: CompareSettings, device: torch.device, overwrite: bool) ->
         raise CasdyfError(f"metrics: the tables need the name {min(taken)!r} for a column of their own.")
     if all(_unlabelled(own) for own in settings.test_sets().values()):
         raise CasdyfError("metrics: map50 needs --labels, a folder of VOC or YOLO labels or a COCO file.")
+    test_sets = settings.test_sets().values()
+    if any(own.classes or own.detector for own in test_sets) and not any(map(_detects, test_sets)):
+        raise CasdyfError("--classes and --detector are for map50, which needs --labels.")
     benchmarks = [Benchmark(name, own, settings, kept, device) for name, own in settings.test_sets().items()]
     chosen = [figure.read_choice(text, benchmarks) for text in settings.show]
     if settings.costs:
@@ -71,6 +75,10 @@ def _write_tables(comparison: Comparison, out: Path) -> None:
     write_csv(out / "per_image.csv", tables.image_lines(comparison.benchmarks))
     write_text(out / "table.md", "\n".join(map(markdown, [*measured, *reported])))
     write_text(out / "table.tex", "\n\\bigskip\n".join(map(latex, [measured[0], *reported])))
+
+
+def _detects(own: SetSettings) -> bool:
+    return any(is_detection(name, section) for name, section in own.metric_sections().items())
 
 
 def _unlabelled(own: SetSettings) -> list[str]:
