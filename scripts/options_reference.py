@@ -25,8 +25,9 @@ Faults are reported together, before anything is written.
 
 | You write | It means |
 |---|---|
-| `_base_: other.yml` | Inherit from that file, relative to this one. In a list, later bases win. |
+| `_base_: other.yml` | Inherit from that file, relative to this one. In a list, later bases win, but what a base only inherits never beats another's own value. |
 | `_base_: casdyf::train_casdyf_its.yml` | Inherit from a shipped file |
+| `casdyf options --resolve FILE` | Print the file, merged with its bases |
 | `_delete_: true` in a section | Replace the inherited section |
 | `val: ~` | No value. It turns an inherited section off. |
 | `val:` with nothing under it | Keep the inherited section, if any |

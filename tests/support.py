@@ -84,8 +84,12 @@ def tiny_checkpoint(path="tiny.pth", **settings):
     return str(path)
 
 
-def train(*overrides, opt=TRAIN_ITS, flags=("--start_over",), base=QUICK):
-    """BasicSR's own pipeline, in this process."""
+def train(*overrides, opt=TRAIN_ITS, flags=None, base=QUICK):
+    """BasicSR's own pipeline, in this process. It starts over, unless it is given one of the run's own states."""
+    settings = {"name": RUN.name} | dict(setting.partition("=")[::2] for setting in (*base, *overrides))
+    if flags is None:
+        own_states = RUN.with_name(settings["name"]).resolve() / "training_states"
+        flags = [] if Path(settings.get("path:resume_state", "")).resolve().parent == own_states else ["--start_over"]
     run_pipeline(["-opt", str(opt), *flags, "--force_yml", *base, *overrides], is_train=True)
 
 

@@ -3,6 +3,7 @@
 mmengine merges the files. Its `Config.fromfile` misreads values and refuses bases that share a key (see the tests).
 """
 
+import copy
 import sys
 import time
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ SHIPPED = PACKAGE / "option_files" if (PACKAGE / "option_files").is_dir() else P
 MOST_FILES = 32
 _SHIPPED_PREFIX = "casdyf::"  # as mmengine names another package's files
 Options = dict[str, Any]
+_STAGED = {"gt_size": "gt_sizes", "batch_size_per_gpu": "mini_batch_sizes", "image_scale": "image_scales"}
 
 
 def read_options(path: Path, overrides: Sequence[str] = ()) -> Options:
@@ -31,11 +33,38 @@ def read_options(path: Path, overrides: Sequence[str] = ()) -> Options:
     parser = Parser()
     family = _Family(path, parser)
     options: Options = {}
+    versions = []
     for file in reversed(family.ranking(path)):
+        versions.append(copy.deepcopy(options))
         options = _merged(options, family.contents[file])
+    versions.append(copy.deepcopy(options))
     for override in overrides:
         _override(options, override, parser)
+    _refuse_what_stages_would_hide([*versions, options], path)
     return _without_markers({key: value for key, value in options.items() if value is not BARE})
+
+
+def _refuse_what_stages_would_hide(versions: list[Options], path: Path) -> None:
+    """Refuse a change to `gt_size` on top of inherited `gt_sizes`, and the like. Each version has one file more."""
+
+    def value(options: Any, *keys: str) -> Any:
+        for key in keys:
+            options = options.get(key) if isinstance(options, dict) else None
+        return None if options is BARE else options
+
+    def last_change(*keys: str) -> int:
+        values = [value(version, *keys) for version in versions]
+        return max((at for at in range(1, len(values)) if values[at] != values[at - 1]), default=0)
+
+    sets = value(versions[-1], "datasets")
+    for name in sets if isinstance(sets, dict) else ():
+        for single, staged in _STAGED.items():
+            has_both = value(sets, name, single) is not None and value(sets, name, staged)
+            if has_both and last_change("datasets", name, single) > last_change("datasets", name, staged):
+                raise CasdyfError(
+                    f"{path}: datasets.{name}.{single} would have no effect, since the inherited {staged} takes its "
+                    f"place. Change {staged}, or set that to ~."
+                )
 
 
 def merged_text(path: Path) -> str:

@@ -79,6 +79,9 @@ def runtime_options(options: dict[str, Any], args: argparse.Namespace, is_train:
         if opt.get("val"):
             opt["val"]["val_freq"] = 8
     _place_under_working_directory(opt)
+    state = opt["path"].get("resume_state")
+    if args.start_over and state and Path(state).resolve().parent == Path(opt["path"]["training_states"]).resolve():
+        raise CasdyfError(f"--start_over moves a run aside, and path.resume_state continues it from {state}. Drop one.")
     return opt
 
 

@@ -128,3 +128,11 @@ def test_a_rank_waits_for_a_cache_that_another_is_writing(monkeypatch):
     importing = Mock(side_effect=[EOFError, sys.modules["mmengine"]])
     monkeypatch.setattr("casdyf_basicsr.config.reading.import_module", importing)
     assert read_options(Path("child.yml")) == {"train": {"total_iter": 3, "warmup_iter": 2}}
+
+
+def test_a_batch_size_that_inherited_stages_would_hide_is_refused():
+    staged = SHIPPED / "train_casdyf_its_quick.yml"
+    with pytest.raises(CasdyfError, match=r"batch_size_per_gpu would have no effect.*Change mini_batch_sizes"):
+        read_options(staged, ["datasets:train:batch_size_per_gpu=2"])
+    options = read_options(staged, ["datasets:train:batch_size_per_gpu=2", "datasets:train:mini_batch_sizes=~"])
+    assert options["datasets"]["train"]["batch_size_per_gpu"] == 2

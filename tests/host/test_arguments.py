@@ -38,6 +38,12 @@ def test_auto_resume_with_start_over_is_refused_and_leaves_the_run(script):
     assert contents("experiments") == before
 
 
+def test_start_over_is_refused_beside_a_state_of_the_run_itself(script):
+    resume("train:total_iter=2")
+    with pytest.raises(CasdyfError, match=r"--start_over moves a run aside, and path\.resume_state continues it"):
+        start(f"path:resume_state={RUN}/training_states/2.state", flags=["--start_over"])
+
+
 @pytest.mark.parametrize(
     ("module", "arguments", "message"),
     [
