@@ -1,11 +1,11 @@
-import re
 from pathlib import Path
+from runpy import run_path
 
 from setuptools import find_packages, setup
 from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).parent
-VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "casdyf_basicsr/__init__.py").read_text(encoding="utf-8"))[0]
+VERSION = run_path(str(ROOT / "casdyf_basicsr/utils/version.py"))["__version__"]
 STARTUP_LINE = "import casdyf_basicsr\n"
 
 

@@ -4,6 +4,7 @@ Python imports this file at every start (casdyf_basicsr.pth), so it must stay li
 """
 
 from .host.import_hook import install
+from .utils.version import __version__
 
 TYPE_CHECKING = False  # importing `typing` would double the start-up cost
 if TYPE_CHECKING:
@@ -12,8 +13,7 @@ if TYPE_CHECKING:
     from .inference import FrameDehazer, dehaze
     from .weights import load_network
 
-__version__ = "0.5.0"
-__all__ = ["Contract", "FrameDehazer", "accelerate", "dehaze", "load_network"]
+__all__ = ["Contract", "FrameDehazer", "__version__", "accelerate", "dehaze", "load_network"]
 _HOMES = {
     "Contract": ".archs",
     "FrameDehazer": ".inference",

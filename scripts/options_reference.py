@@ -25,7 +25,8 @@ Faults are reported together, before anything is written.
 
 | You write | It means |
 |---|---|
-| `_base_: other.yml` | Inherit from that file, relative to this one. In a list, later bases win, but what a base only inherits never beats another's own value. |
+| `_base_: other.yml` | Inherit from that file, relative to this one. |
+| `_base_: [a.yml, b.yml]` | Later bases win, but what a base only inherits never beats another's own value. |
 | `_base_: casdyf::train_casdyf_its.yml` | Inherit from a shipped file |
 | `casdyf options --resolve FILE` | Print the file, merged with its bases |
 | `_delete_: true` in a section | Replace the inherited section |

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import __version__
 from ..data.stages import training_sets
 from ..utils.files import write_atomically
 from ..utils.modules import defining_modules, is_ours, is_users, source_file, user_modules
 from ..utils.registries import KINDS, registered
 from ..utils.source_hash import source_hash
+from ..utils.version import __version__
 from .changes import Change
 from .experiment import Options, in_force
 from .files import RunFiles

@@ -68,7 +68,7 @@ class ScheduleSettings(Checked):
     """Each cosine's or restart's peak, as a share of `lr`."""
     milestones: list[PositiveInt] = Field(default_factory=list)
     """`MultiStep` multiplies the learning rate by `gamma` after these steps."""
-    gamma: float = Field(0.5, gt=0, le=1)
+    gamma: float = Field(default=0.5, gt=0, le=1)
     restarts: list[NonNegativeInt] | None = None
     """`MultiStep` starts again after these steps."""
     decay_share: float | None = Field(default=None, gt=0, le=1)

@@ -89,7 +89,7 @@ def test_an_edit_of_our_training_code_counts_and_other_edits_and_an_upgrade_do_n
     edited = re.findall(r"The code of \S*casdyf_basicsr/(\S+) was", shell(*command, env=env, succeeds=False))
     assert sorted(edited) == ["losses/frequency_loss.py", "models/schedule.py"]
 
-    edit(clone / "__init__.py", casdyf_basicsr.__version__, "99.0")
+    edit(clone / "utils/version.py", casdyf_basicsr.__version__, "99.0")
     assert "these differ: losses/frequency_loss.py, models/schedule.py." in shell(*command, env=env)
     assert step_of("latest") == 8
     with zipfile.ZipFile(RUN / "code_from_2.zip") as kept:
