@@ -35,7 +35,7 @@ setup(
         "casdyf_basicsr": ["py.typed"],
         "casdyf_basicsr.data": ["*.npy"],
         "casdyf_basicsr.app": ["examples/*", "static/*"],
-        "casdyf_basicsr.workflows.compare": ["*.jinja", "*.csv"],
+        "casdyf_basicsr.tools.compare": ["*.jinja", "*.csv"],
         "casdyf_basicsr.weights": ["*.safetensors", "*.csv"],
     },
     install_requires=[

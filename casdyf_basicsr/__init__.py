@@ -10,15 +10,16 @@ TYPE_CHECKING = False  # importing `typing` would double the start-up cost
 if TYPE_CHECKING:
     from .archs import Contract
     from .fast import accelerate
-    from .inference import FrameDehazer, dehaze
+    from .photo.dehazer import dehaze
+    from .photo.frames import FrameDehazer
     from .weights import load_network
 
 __all__ = ["Contract", "FrameDehazer", "__version__", "accelerate", "dehaze", "load_network"]
 _HOMES = {
     "Contract": ".archs",
-    "FrameDehazer": ".inference",
+    "FrameDehazer": ".photo.frames",
     "accelerate": ".fast",
-    "dehaze": ".inference",
+    "dehaze": ".photo.dehazer",
     "load_network": ".weights",
 }
 install()

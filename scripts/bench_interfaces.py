@@ -37,8 +37,8 @@ from casdyf_basicsr import FrameDehazer, accelerate, dehaze, load_network
 from casdyf_basicsr.archs import CasDyFNet
 from casdyf_basicsr.config import SHIPPED
 from casdyf_basicsr.metrics import calculate_dehaze_ssim
-from casdyf_basicsr.workflows.bench.photos import hazy_photo, write_pan
-from casdyf_basicsr.workflows.costs import hardware, in_own_process, peak_process_bytes
+from casdyf_basicsr.tools.bench.photos import hazy_photo, write_pan
+from casdyf_basicsr.tools.costs import hardware, in_own_process, peak_process_bytes
 
 Call = Callable[[], object]
 _LEAST_SECONDS = 1  # a quick job is repeated for this long

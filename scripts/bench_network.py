@@ -13,11 +13,11 @@ import torch
 from torch import nn
 from yardstick import Yardstick
 
-from casdyf_basicsr import cli
-from casdyf_basicsr.archs import NETWORKS, CasDyFNet
-from casdyf_basicsr.workflows.bench import cases
-from casdyf_basicsr.workflows.bench.cases import BASELINE, Call, Contender, Trial
-from casdyf_basicsr.workflows.costs import count_macs
+from casdyf_basicsr import cli, names
+from casdyf_basicsr.archs import CasDyFNet
+from casdyf_basicsr.tools.bench import cases
+from casdyf_basicsr.tools.bench.cases import BASELINE, Call, Contender, Trial
+from casdyf_basicsr.tools.costs import count_macs
 
 _MATRIX_SIDE = 2048
 
@@ -39,7 +39,7 @@ def _yardstick(trial: Trial, autocast: bool = False) -> Call:
 
 
 def _convir(trial: Trial) -> Call:
-    return cases.restoring(NETWORKS["ConvIR"](), trial)
+    return cases.restoring(names.networks()["ConvIR"](), trial)
 
 
 def _onnxruntime(trial: Trial) -> Call:

@@ -6,7 +6,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 steps=${1:-3000}
 options=$root/options/train_casdyf_densehaze.yml
 
-python -m pytest -q "$root"/tests/{fast/test_backends.py,models/test_sync_batch_norm.py,archs/test_parity.py,models/test_train_step.py,models/test_soap.py,inference/test_restorer.py}
+python -m pytest -q "$root"/tests/{fast/test_backends.py,models/test_sync_batch_norm.py,archs/test_parity.py,models/test_train_step.py,models/test_soap.py,test_inference.py}
 python "$root/scripts/bench_network.py" --json results/bench.json
 
 # The log's "time (data)" gives each step's time and its wait for data.

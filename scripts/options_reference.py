@@ -8,12 +8,12 @@ from typing import Any, get_args
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from casdyf_basicsr.archs import NETWORKS, through_spandrel
+from casdyf_basicsr import names
+from casdyf_basicsr.archs import through_spandrel
 from casdyf_basicsr.config.reading import MOST_FILES
 from casdyf_basicsr.config.schema import DATASET_SETTINGS, DehazeRun
 from casdyf_basicsr.config.values import MOST_CHARACTERS
 from casdyf_basicsr.data.settings import HazeSettings
-from casdyf_basicsr.losses import LOSSES
 
 _INTRODUCTION = f"""# Options
 
@@ -46,7 +46,7 @@ _LOSSES_HEADER = "| [Loss](losses.md) | Arguments and defaults |\n|---|---|\n"
 
 
 def reference() -> str:
-    networks = {name: kind.contract.settings for name, kind in NETWORKS.items()}
+    networks = {name: kind.contract.settings for name, kind in names.networks().items()}
     networks["spandrel"] = through_spandrel.Settings
     sections = {"The run": _table(DehazeRun)}
     sections["`datasets.*`"] = _table(HazeSettings)
@@ -54,7 +54,7 @@ def reference() -> str:
         sections[f"`datasets.*`, for `{name}`"] = _table(group, HazeSettings)
     rows = (row for name, settings in networks.items() if settings for row in _rows(settings, f"{name}."))
     sections["`network_g`, by its `type`"] = _SETTINGS_HEADER + "".join(rows)
-    sections["`train.*_opt`"] = _LOSSES_HEADER + "".join(map(_loss_row, LOSSES))
+    sections["`train.*_opt`"] = _LOSSES_HEADER + "".join(map(_loss_row, names.losses()))
     return _INTRODUCTION + "".join(f"\n## {title}\n\n{text}" for title, text in sections.items())
 
 

@@ -14,9 +14,9 @@ from torch.profiler import ProfilerActivity, profile
 from casdyf_basicsr import accelerate, dehaze
 from casdyf_basicsr.archs import CasDyFNet
 from casdyf_basicsr.losses import MultiScaleFrequencyLoss
+from casdyf_basicsr.tools.bench.cases import Case
+from casdyf_basicsr.tools.costs import time_calls
 from casdyf_basicsr.utils.allocator import reuse_freed_memory
-from casdyf_basicsr.workflows.bench.cases import Case
-from casdyf_basicsr.workflows.costs import time_calls
 
 REPEATS = 7
 PRODUCTS, GELU, OTHERS = "Convolutions and matrix products", "GELU", "Other operations"

@@ -28,10 +28,10 @@ from typer.testing import CliRunner
 from videos import write_video
 
 from casdyf_basicsr.cli import app
+from casdyf_basicsr.tools.costs import Timing
 from casdyf_basicsr.utils.errors import CasdyfError
 from casdyf_basicsr.utils.hashing import digest
 from casdyf_basicsr.weights import build_network, save_checkpoint
-from casdyf_basicsr.workflows.costs import Timing
 
 FLAGS = all_flags()
 NETWORK = {"type": "EDSR", "num_in_ch": 3, "num_out_ch": 3, "num_feat": 4, "num_block": 1, "upscale": 1}
@@ -270,11 +270,11 @@ def _stand_ins():
         for module, name, stand_in in (
             ("app", "launch", _App),
             ("metrics.detection", "load_detector", _Detector),
-            ("workflows.bench.run", "in_own_process", _benchmark),
-            ("workflows.bench.run", "time_loader", _loader),
-            ("workflows.compare.measuring", "in_own_process", lambda *_: (1, 1)),
-            ("workflows.compare.scores", "SET_RESAMPLES", 4),
-            ("workflows.analyze.pictures", "FIELD_SIDE", 16),
+            ("tools.bench.run", "in_own_process", _benchmark),
+            ("tools.bench.run", "time_loader", _loader),
+            ("tools.compare.measuring", "in_own_process", lambda *_: (1, 1)),
+            ("tools.compare.scores", "SET_RESAMPLES", 4),
+            ("tools.analyze.pictures", "FIELD_SIDE", 16),
         ):
             patches.setattr(import_module(f"casdyf_basicsr.{module}"), name, stand_in)
         try:

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from casdyf_basicsr.cli import app
 from casdyf_basicsr.host.parsing import parse_arguments
-from casdyf_basicsr.workflows.compare.settings import CompareSettings
+from casdyf_basicsr.tools.compare.settings import CompareSettings
 
 COMPARE_FILE = "compare.yml"
 """It counts as a command, whose flags are dotted keys. Each of its sets and sources is called `a`."""

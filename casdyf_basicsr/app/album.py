@@ -15,7 +15,7 @@ from pathlib import Path
 from torch import nn
 
 from ..images import read_photo
-from ..inference import photos
+from ..photo import files as photos
 from ..utils.errors import CasdyfError
 from .download import Download
 from .preview import Preview

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import IO
 from zipfile import ZipFile
 
-from ..inference import Dehazer, photos
+from ..photo import files as photos
+from ..photo.dehazer import Dehazer
 from ..utils.errors import Faults
 
 ARCHIVE = "dehazed.zip"

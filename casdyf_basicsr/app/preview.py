@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from ..images import Photo, encode, shrink, to_array, to_tensor
-from ..inference import Dehazer
+from ..photo.dehazer import Dehazer
 
 SIDE = 1280
 

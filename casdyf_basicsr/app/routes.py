@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from torch import nn
 
 from ..archs.strength import MOST_STRENGTH
-from ..inference import Dehazer
+from ..photo.dehazer import Dehazer
 from ..utils.errors import CasdyfError
 from .album import Album, Albums, Upload, without_folders
 from .cancelling import while_connected

@@ -54,11 +54,6 @@ class Contract:
     """It supports float16 autocast."""
     graphs: bool = False
     """It can be recorded as a CUDA graph: it never waits for the GPU, and its work depends on shapes alone."""
-    estimates_haze: bool = False
-    """It estimates the haze on a small copy, and removes it pixel by pixel. It has `side`, `estimate` and `remove`,
-    as PhotoNet does, which `dehaze` uses to work in bands and to steady video."""
-    lights: Sequence[int] = ()
-    """The first channel of each RGB colour in that estimate. In video, these follow the camera's exposure."""
 
     parts: Mapping[str, str] = field(default_factory=dict)
     """For `analyze`: names of its parts, each with a pattern for their modules' paths. The first match counts."""
@@ -102,6 +97,10 @@ class Network(nn.Module):
         images, named = self._outputs(hazy)
         result = images if len(images) > 1 else images[0]
         return {"result": result, **named} if named else result
+
+    def at_strength(self, hazy: Tensor, strength: Tensor) -> Tensor:
+        """Return the result with more or less haze removed: none at a `strength` of 0, and the usual amount at 1."""
+        return torch.lerp(hazy, self(hazy).clamp(0.0, 1.0), strength)
 
     def _outputs(self, hazy: Tensor) -> tuple[list[Tensor], dict[str, Any]]:
         """The images, with the result last, and the other outputs. In a list, their positions are their names."""

@@ -21,9 +21,9 @@ def bench(
     device: Device = "auto",
 ) -> None:
     """Time CasDyF-Net plain and accelerated, the data loader, and the photo weights."""
+    from ..tools.bench import run
     from ..utils.devices import pick_device
     from ..utils.tables import write_text
-    from ..workflows.bench import run
 
     results = run.benchmark(cases or [], pick_device(device), width, repeats, only or [])
     print(results["hardware"])

@@ -28,7 +28,7 @@ def check(
     out: Annotated[Path | None, typer.Option("-o", "--out", help="[default: results/check_NAME]")] = None,
 ) -> None:
     """Read every image of an option file's data sets, and report what would spoil a run."""
-    from ..workflows.check import audit_options
+    from ..tools.check import audit_options
 
     if not audit_options(opt, overrides or [], out, check_swapped):
         raise typer.Exit(1)

@@ -28,10 +28,10 @@ def export(
 ) -> None:
     """Write a trained network as safetensors, as ONNX, or in the authors' layout."""
     from ..archs import declared
+    from ..tools.naming import network_section
     from ..utils.files import refuse_to_replace
     from ..weights import open_network, save_safetensors, write_tensors
     from ..weights.to_onnx import write_onnx
-    from ..workflows.naming import network_section
 
     kind, size = target.suffix.lower(), (height, width) if height and width else None
     if kind not in (".safetensors", ".onnx", ".pkl"):

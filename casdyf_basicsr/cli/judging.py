@@ -63,11 +63,11 @@ def compare(
 ) -> None:
     """Score several methods under one protocol, and write tables, a figure and a report."""
     from ..config import read_options
+    from ..tools.compare import arguments, run, tables
+    from ..tools.compare.settings import CompareSettings
     from ..utils.allocator import reuse_freed_memory
     from ..utils.checked import check
     from ..utils.devices import pick_device
-    from ..workflows.compare import arguments, run, tables
-    from ..workflows.compare.settings import CompareSettings
 
     by_set = {"clear": clear, "split": split, "paper": paper, "metrics": metrics, "average": average, "frame": frame}
     by_set |= {"filename_tmpl": filename_tmpl, "filename_tmpl_gt": filename_tmpl_gt, "bit_depth": bit_depth}
@@ -105,7 +105,7 @@ def curves(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw runs' scores against steps and time, and list the options in which they differ."""
-    from ..workflows.curves import draw_runs
+    from ..tools.curves import draw_runs
 
     _print(draw_runs(runs, score, out, overwrite))
     print(f"The figure is {out / 'curves.png'}, with the tables beside it.")
@@ -121,7 +121,7 @@ def analyze(
     imports: Imports = None,
 ) -> None:
     """Print costs by part, and draw receptive fields, frequency responses and branches."""
-    from ..workflows.analyze import parts, run
+    from ..tools.analyze import parts, run
 
     import_modules(imports)
     opened = run.open_networks(networks or [], network or [])

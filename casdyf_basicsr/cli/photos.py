@@ -45,13 +45,14 @@ def dehaze(
     """Dehaze photos of any size, and videos."""
     with quick_imports():
         from ..images import passed_over_note
-        from ..inference import Dehazer, photos
+        from ..photo import files as photos
+        from ..photo.dehazer import Dehazer
+        from ..tools.naming import network_section
         from ..utils.allocator import reuse_freed_memory
         from ..utils.devices import pick_device
         from ..utils.files import clean_exit_on_signals
         from ..utils.progress import track
         from ..weights import load_network
-        from ..workflows.naming import network_section
 
     import_modules(imports)
     jobs, passed_over = photos.plan(inputs, out, png, before_after, strip_metadata)
@@ -89,11 +90,11 @@ def serve(
 ) -> None:
     """Try weights and strengths on your photos, in the browser."""
     from ..app import launch
+    from ..tools.naming import default_name, name_and_source, network_sections
     from ..utils.allocator import reuse_freed_memory
     from ..utils.devices import pick_device
     from ..utils.files import clean_exit_on_signals
     from ..weights import load_network
-    from ..workflows.naming import default_name, name_and_source, network_sections
 
     import_modules(imports)
     sources: dict[str, str] = {}

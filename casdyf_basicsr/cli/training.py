@@ -17,7 +17,7 @@ def demo(
     steps: Annotated[int | None, typer.Option(min=1, help="Training steps, in place of its option file's.")] = None,
 ) -> None:
     """Train a narrow CasDyF-Net on synthetic haze, and score it on a photo it never saw."""
-    from ..workflows.demo import run_demo
+    from ..tools.demo import run_demo
 
     before, after, picture = run_demo(steps)
     print(f"PSNR on the unseen photo: {before:.2f} dB hazy, {after:.2f} dB dehazed ({after - before:+.2f} dB).")
@@ -32,7 +32,7 @@ def train(context: typer.Context, minutes: float | None = None) -> None:
     if minutes is None:
         run_pipeline(context.args, is_train=True)
     else:
-        from ..workflows.timed import train_for
+        from ..tools.timed import train_for
 
         train_for(minutes, context.args)
 

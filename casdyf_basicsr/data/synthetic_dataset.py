@@ -7,17 +7,15 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-import torch
 from pydantic import NonNegativeInt, PositiveInt, model_validator
-from torch import Tensor
 from torch.utils.data import Dataset
 
-from ..images import list_images, png_names, to_tensor
+from ..images import list_images, png_names
+from ..names import hazes
 from ..utils.checked import check
 from ..utils.errors import CasdyfError
-from .crops import prepare
 from .depth import DEPTH_SUFFIXES, read_depth, relative_depth
-from .haze import Scene, prepare_scene, random_depth, realistic_pair, simple_haze
+from .haze import HazeMaker
 from .nyu import MatSource, sots_scenes
 from .pairing import Partners, choose, folder_and_stem
 from .sampling import settle_format
@@ -25,8 +23,6 @@ from .settings import Folder, HazeSettings, Item
 from .sources import Source, open_source
 
 logger = logging.getLogger("basicsr")
-_SCENE_SCALE = 3  # scenes are kept at this many times gt_size
-_MOST_SCENE_BYTES = 2**29  # in each loader worker; any further photos are prepared again each time
 
 
 class SyntheticSettings(HazeSettings):
@@ -84,8 +80,7 @@ class SyntheticHazeDataset(Dataset[Item]):
                 self._depth_maps[name] = root / partners.find(folder, [stem], self.clear.path(name))
         if settings.keep_decoded:
             self.clear.keep_decoded(self.names)
-        self._scenes: dict[str, Scene] = {}
-        self._scene_bytes = 0
+        self._haze: HazeMaker = hazes()[settings.haze](self)
 
     def __len__(self) -> int:
         return len(self.names) * self.settings.hazes_per_image
@@ -94,8 +89,7 @@ class SyntheticHazeDataset(Dataset[Item]):
         photo, version = divmod(index, self.settings.hazes_per_image)
         name, training = self.names[photo], self.settings.phase == "train"
         generator = np.random.default_rng(random.getrandbits(64) if training else index)
-        realistic = self.settings.haze == "realistic"
-        pair = self._realistic_pair(generator, name) if realistic else self._simple_pair(generator, name, version)
+        pair = self._haze.pair(generator, name, version)
         result_name = f"{self._result_names[photo].removesuffix('.png')}_{version + 1}.png"
         paths = {"lq_path": self.clear.path(result_name), "gt_path": self.clear.path(name)}
         return {**pair, "result_name": result_name, **paths}
@@ -126,35 +120,8 @@ class SyntheticHazeDataset(Dataset[Item]):
             raise CasdyfError(f"{self.clear.root} has {'no' if only else 'only'} scenes of SOTS indoor.")
         return names
 
-    def _simple_pair(self, generator: np.random.Generator, name: str, version: int) -> dict[str, Tensor]:
-        settings = self.settings
-        clear, depth = self._read(name)
-        images = [clear, (random_depth(generator, clear.shape[:2]) if depth is None else depth)[..., None]]
-        gt, distance = map(to_tensor, prepare(images, settings))
-        place = version / max(settings.hazes_per_image - 1, 1)
-        spread: Any = {"uniform": float, "squared": lambda drawn: drawn**2, "even": lambda _: place}[settings.beta_draw]
-        return simple_haze(generator, gt, distance, settings.airlight, settings.beta, spread) | {"gt": gt}
-
-    def _realistic_pair(self, generator: np.random.Generator, name: str) -> dict[str, Tensor]:
-        def another() -> Scene:
-            return self._scene(self.names[generator.integers(len(self.names))])
-
-        settings = self.settings
-        assert settings.gt_size is not None
-        scene = self._scene(name)
-        hazy, gt = realistic_pair(generator, scene, another, settings.gt_size, settings.airlight, settings.beta)
-        return {"lq": torch.from_numpy(hazy), "gt": torch.from_numpy(gt)}
-
-    def _scene(self, name: str) -> Scene:
-        if name in self._scenes:
-            return self._scenes[name]
-        scene = prepare_scene(*self._read(name), _SCENE_SCALE * max(self.settings.gt_size or ()))
-        if self._scene_bytes < _MOST_SCENE_BYTES:
-            self._scenes[name] = scene
-            self._scene_bytes += 2 * scene.pixels.nbytes + getattr(scene.depth, "nbytes", 0)
-        return scene
-
-    def _read(self, name: str) -> tuple[np.ndarray, np.ndarray | None]:
+    def read(self, name: str) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return a photo without its border, and its depth in [0, 1] if that was measured."""
         clear, border = self.clear.rgb(name), self.settings.border
         if 2 * border >= min(clear.shape[:2]):
             raise CasdyfError(f"{self.clear.path(name)} is too small for a border of {border}.")

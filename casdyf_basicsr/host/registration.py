@@ -5,17 +5,16 @@ from typing import Any
 
 from basicsr.utils import registry
 
-from ..archs import NETWORKS
+from .. import names
 from ..data import PairedHazeDataset, SyntheticHazeDataset
-from ..losses import LOSSES
 from ..metrics import METRICS
 from ..models.dehaze_model import DehazeModel
 from ..models.mean_teacher_model import MeanTeacherModel
 from ..utils.registries import registered
 
 _OURS: dict[Any, Any] = {
-    **dict.fromkeys(NETWORKS.values(), registry.ARCH_REGISTRY),
-    **dict.fromkeys(LOSSES, registry.LOSS_REGISTRY),
+    **dict.fromkeys(names.networks().values(), registry.ARCH_REGISTRY),
+    **dict.fromkeys(names.losses(), registry.LOSS_REGISTRY),
     PairedHazeDataset: registry.DATASET_REGISTRY,
     SyntheticHazeDataset: registry.DATASET_REGISTRY,
     DehazeModel: registry.MODEL_REGISTRY,

@@ -2,12 +2,11 @@
 
 from .frequency_loss import MultiScaleFrequencyLoss
 from .objective import Objective, build_objective
-from .photo_loss import PhotoLoss
 from .settings import LossSettings
 from .ssim_loss import MSSSIMLoss, SSIMLoss
 from .term import Named
 from .vgg_losses import ContrastiveLoss, VGG16Loss
 
-LOSSES = (MultiScaleFrequencyLoss, ContrastiveLoss, PhotoLoss, VGG16Loss, SSIMLoss, MSSSIMLoss)
+LOSSES = (MultiScaleFrequencyLoss, ContrastiveLoss, VGG16Loss, SSIMLoss, MSSSIMLoss)
 
 __all__ = ["LOSSES", "LossSettings", "MultiScaleFrequencyLoss", "Named", "Objective", "build_objective"]

@@ -14,7 +14,7 @@ import numpy as np
 from torch import Tensor
 
 from ..images import SUFFIXES, Photo, png_names, shrink, side_by_side, to_array, write_photo
-from ..inference.restorer import NonFiniteError, Restorer
+from ..inference import NonFiniteError, Restorer
 from ..metrics.choosing import metrics_for
 from ..metrics.scoring import Metric, Sample, Scores
 from ..metrics.settings import ValidationSettings

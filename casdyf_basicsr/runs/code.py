@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .. import names
 from ..data.stages import training_sets
 from ..utils.files import write_atomically
 from ..utils.modules import defining_modules, is_ours, is_users, source_file, user_modules
@@ -21,7 +22,7 @@ from .files import RunFiles
 
 logger = logging.getLogger("basicsr")
 COPIES = "code_from_#.zip"
-_OUR_TRAINING_CODE = ("archs", "data", "losses", "models")  # our other folders don't say what a run computes
+_OUR_TRAINING_CODE = ("archs", "data", "losses", "models", "photo")  # our other folders don't say what a run computes
 
 
 class Source(NamedTuple):
@@ -145,6 +146,8 @@ def _classes(options: Options) -> Iterator[Any]:
         for section in sections.get(kind, ()):
             if isinstance(section, dict) and section.get("type") in members:
                 yield members[section["type"]]
+    hazes = names.hazes()
+    yield from (hazes[section["haze"]] for section in sections["DATASET"] if section.get("haze") in hazes)
 
 
 def _custom_packages(options: Options) -> list[str]:

@@ -7,7 +7,8 @@ from typing import Any
 
 from torch import nn
 
-from ..archs import NETWORKS, bare, declared
+from .. import names
+from ..archs import bare, declared
 from ..archs.spec import Weights
 from ..archs.through_spandrel import Spandrel
 from ..fast import plain
@@ -21,7 +22,7 @@ Section = dict[str, Any]
 
 def known_networks() -> dict[str, Any]:
     """Return our networks and those registered so far. A user's class wins over one of ours with its name."""
-    return NETWORKS | {SPANDREL: Spandrel} | registered("ARCH")
+    return names.networks() | {SPANDREL: Spandrel} | registered("ARCH")
 
 
 def architecture(name: object, at: str = "network_g") -> type[nn.Module]:
@@ -44,7 +45,7 @@ def describe(network: nn.Module, section: Mapping[str, Any] | None = None) -> Se
     if isinstance(network, Spandrel):
         return {"type": SPANDREL, "architecture": network.architecture}
     module: Any = plain(bare(network))
-    if type(module) in NETWORKS.values() and declared(module).settings:
+    if type(module) in names.networks().values() and declared(module).settings:
         return {"type": type(module).__name__, **module.settings.model_dump(mode="json")}
     return json.loads(json.dumps(section))
 

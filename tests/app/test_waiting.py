@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from casdyf_basicsr.app import routes
 from casdyf_basicsr.images import read_photo
-from casdyf_basicsr.inference import photos as dehazing
+from casdyf_basicsr.photo import files as dehazing
 
 pytestmark = IN_CHROMIUM
 CHANGES = {

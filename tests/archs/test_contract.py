@@ -10,8 +10,8 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from casdyf_basicsr import Contract, accelerate, load_network
-from casdyf_basicsr.archs import NETWORKS, CasDyFNet, adapt, split_outputs
+from casdyf_basicsr import Contract, accelerate, load_network, names
+from casdyf_basicsr.archs import CasDyFNet, adapt, split_outputs
 from casdyf_basicsr.archs.through_spandrel import Spandrel
 from casdyf_basicsr.inference import Restorer
 from casdyf_basicsr.utils.errors import CasdyfError
@@ -47,7 +47,7 @@ class Operations(TorchDispatchMode):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("name", names.networks())
 def test_every_network_trains_saves_and_restores(name):
     network = build_network({"type": name, **SMALL.get(name, {})})
     contract, side = network.contract, max(network.contract.train_smallest, 16)

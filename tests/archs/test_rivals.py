@@ -9,8 +9,7 @@ import torch
 from parity import seeded
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from casdyf_basicsr import load_network
-from casdyf_basicsr.archs import NETWORKS
+from casdyf_basicsr import load_network, names
 from casdyf_basicsr.utils.errors import CasdyfError
 from casdyf_basicsr.weights import save_checkpoint
 
@@ -93,7 +92,7 @@ def test_aodnet_opens_with_the_layer_names_of_its_other_ports():
 
 @pytest.mark.parametrize(("k", "black"), [(1.8, 0), (0.9, -1)])
 def test_aodnets_other_ports_run_in_the_range_that_their_weights_dehaze(k, black):
-    layers = NETWORKS["AODNet"]().convs
+    layers = names.networks()["AODNet"]().convs
     weights = {f"conv{int(name[0]) + 1}{name[1:]}": 0 * x for name, x in layers.state_dict().items()}
     torch.save(weights | {"conv5.bias": torch.full((3,), k)}, "port.pth")
     save_checkpoint(Path("again.pth"), load_network("port.pth"))
@@ -125,14 +124,14 @@ def test_a_whole_pickled_module_such_as_msbdns_is_refused_with_advice(zipped):
 
 
 def test_dehamer_drops_blocks_at_random_in_training_alone():
-    network, hazy = NETWORKS["DeHamer"]().transformer, torch.rand(1, 3, 16, 16).expand(4, -1, -1, -1)
+    network, hazy = names.networks()["DeHamer"]().transformer, torch.rand(1, 3, 16, 16).expand(4, -1, -1, -1)
     with torch.no_grad():
         spreads = [network.train(mode)(hazy)[-1].std(0).max() for mode in (True, False)]
     assert spreads[0] > 0.1 > 1e-5 > spreads[1]
 
 
 def test_fsnets_variant_comes_from_the_user_or_the_files_name_and_is_never_guessed():
-    network = NETWORKS["FSNet"](blocks=4, variant="ots")
+    network = names.networks()["FSNet"](blocks=4, variant="ots")
     torch.save({"model": network.state_dict()}, "weights")
 
     def variant(name, section=None):
@@ -172,7 +171,7 @@ def test_no_rival_needs_float64_which_mps_lacks(name, settings):
             types.add(getattr(result, "dtype", None))
             return result
 
-    network = NETWORKS[name](**settings).eval()
+    network = names.networks()[name](**settings).eval()
     types = {tensor.dtype for tensor in (*network.parameters(), *network.buffers())}
     with torch.no_grad(), Types():
         network(torch.rand(1, 3, 30, 34))
@@ -182,7 +181,7 @@ def test_no_rival_needs_float64_which_mps_lacks(name, settings):
 
 @pytest.mark.parametrize(("name", "settings"), [("OKNet", {"blocks": 1}), ("MBTaylorFormer", {"size": "B"})])
 def test_operations_that_lack_bfloat16_still_run_under_autocast(name, settings):
-    network, hazy = NETWORKS[name](**settings).eval(), torch.rand(1, 3, 8, 12)
+    network, hazy = names.networks()[name](**settings).eval(), torch.rand(1, 3, 8, 12)
     with torch.no_grad():
         expected = network(hazy)
         with torch.autocast("cpu", torch.bfloat16):
@@ -190,11 +189,11 @@ def test_operations_that_lack_bfloat16_still_run_under_autocast(name, settings):
 
 
 def test_dehazeformer_starts_as_small_as_its_authors_make_it():
-    block = NETWORKS["DehazeFormer"](size="T").stages[2][0]
+    block = names.networks()["DehazeFormer"](size="T").stages[2][0]
     assert block.mlp[0].weight.std().item() == pytest.approx((8 * 16) ** -0.25 * (2 / (96 + 384)) ** 0.5, rel=0.03)
     assert block.attention.query_key.weight.std().item() == pytest.approx((2 / (96 + 192)) ** 0.5, rel=0.03)
 
 
 def test_gunet_starts_as_small_as_its_authors_make_it():
-    block = NETWORKS["GUNet"](size="T").middle[0]
+    block = names.networks()["GUNet"](size="T").middle[0]
     assert block.gate.weight.std().item() == pytest.approx((8 * 16) ** -0.25 * (2 / (192 + 192)) ** 0.5, rel=0.03)

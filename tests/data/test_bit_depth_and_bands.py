@@ -13,8 +13,8 @@ from support import assert_identical, casdyf, evaluate, hazed, read_csv, save, s
 from tiny_runs import resume, start, step_of
 
 from casdyf_basicsr.data import PairedHazeDataset, SyntheticHazeDataset
+from casdyf_basicsr.tools.compare import figure
 from casdyf_basicsr.utils.errors import CasdyfError
-from casdyf_basicsr.workflows.compare import figure
 
 CLEAR = scene(0, 48, 64)
 HAZY = hazed(CLEAR)

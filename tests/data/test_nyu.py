@@ -91,6 +91,6 @@ def test_a_cut_off_or_other_file_is_named():
 
 def test_haze_has_8_bits_so_that_its_steps_do_not_give_the_transmission_away():
     clear = torch.arange(256.0).div(255).expand(3, 4, 256)
-    haze = simple_haze(np.random.default_rng(0), clear, torch.ones(1, 4, 256), (0.7, 1), (0.6, 1.8))
+    haze = simple_haze(clear, torch.ones(1, 4, 256), beta=1.4, airlight=0.8)
     assert set((haze["lq"].diff() * 255).round(decimals=3).unique().tolist()) == {0, 1}
     assert (haze["lq"] - torch.lerp(haze["A"], clear, haze["t"])).abs().max() <= 0.501 / 255

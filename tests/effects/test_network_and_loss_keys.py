@@ -8,8 +8,7 @@ from option_walk import choices_of
 from torchvision import models
 from torchvision.models import vgg
 
-from casdyf_basicsr.archs import NETWORKS
-from casdyf_basicsr.losses import LOSSES
+from casdyf_basicsr import names
 from casdyf_basicsr.weights import build_network
 
 # Another value for each setting that is no switch, choice or plain number.
@@ -27,11 +26,11 @@ VALUES = {
 SMALL = {"CasDyFNet": {"width": 8}, "FSNet": {"blocks": 4}, "ConvIR": {"size": "S"}}
 SETTINGS = [
     (name, key)
-    for name, kind in NETWORKS.items()
+    for name, kind in names.networks().items()
     if kind.contract.settings
     for key in kind.contract.settings.model_fields
 ]
-ARGUMENTS = [(kind, key) for kind in LOSSES for key in inspect.signature(kind).parameters]
+ARGUMENTS = [(kind, key) for kind in names.losses() for key in inspect.signature(kind).parameters]
 
 
 def other_value(key, current, choices):
@@ -66,7 +65,7 @@ def result_of(section):
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "key"), SETTINGS)
 def test_a_networks_setting_changes_its_tensors_or_its_result(name, key):
-    field = NETWORKS[name].contract.settings.model_fields[key]
+    field = names.networks()[name].contract.settings.model_fields[key]
     section = {"type": name, **SMALL.get(name, {})}
     changed = section | {key: other_value(key, section.get(key, field.default), choices_of(field))}
     assert shapes_of(section) != shapes_of(changed) or not torch.equal(result_of(section), result_of(changed))

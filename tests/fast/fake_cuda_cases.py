@@ -19,8 +19,9 @@ from casdyf_basicsr.archs.casdyf.rmb import ResidualMultiscaleBlock
 from casdyf_basicsr.archs.foreign import Adapted
 from casdyf_basicsr.config import check_options, read_options
 from casdyf_basicsr.fast import graphs, memory, ops
-from casdyf_basicsr.inference import Dehazer, Restorer
+from casdyf_basicsr.inference import Restorer
 from casdyf_basicsr.models import DehazeModel
+from casdyf_basicsr.photo.dehazer import Dehazer
 from casdyf_basicsr.utils.errors import CasdyfError
 
 

@@ -15,8 +15,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 from twins import as_if_large, assert_infers_alike, assert_trains_alike, images
 
-from casdyf_basicsr import accelerate, dehaze, fast, load_network
-from casdyf_basicsr.archs import NETWORKS
+from casdyf_basicsr import accelerate, dehaze, fast, load_network, names
 from casdyf_basicsr.archs.casdyf import rmb
 from casdyf_basicsr.archs.casdyf.block import OpeningMix
 from casdyf_basicsr.fast import ops
@@ -242,9 +241,9 @@ def test_parts_inside_another_network_are_accelerated_at_any_size(network):
         assert_infers_alike(own, images(1, 171, 7))
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("name", names.networks())
 def test_no_shipped_network_counts_as_changed_though_class_names_repeat(name):
-    network = NETWORKS[name]()
+    network = names.networks()[name]()
     assert fast.find_changes(network).changes == []
     assert (accelerate(network) is not network) == name.startswith("CasDyF")
 

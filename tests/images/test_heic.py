@@ -12,7 +12,7 @@ import pytest
 from PIL import ExifTags, Image, ImageCms
 
 from casdyf_basicsr.images import decode, read_photo, write_photo
-from casdyf_basicsr.inference.photos import plan
+from casdyf_basicsr.photo.files import plan
 from casdyf_basicsr.utils.errors import CasdyfError
 
 FILES = Path(__file__).with_name("heic")

@@ -22,8 +22,8 @@ from casdyf_basicsr.metrics import detection
 from casdyf_basicsr.metrics.choosing import open_metric
 from casdyf_basicsr.metrics.detection.detector import load_detector
 from casdyf_basicsr.metrics.scoring import Sample
+from casdyf_basicsr.tools.compare import figure, scores
 from casdyf_basicsr.utils.errors import CasdyfError
-from casdyf_basicsr.workflows.compare import figure, scores
 
 COCO = pytest.importorskip("pycocotools.coco", reason="needs the detection extra").COCO
 COCOeval = pytest.importorskip("pycocotools.cocoeval").COCOeval

@@ -1,0 +1,67 @@
+"""Making haze from clear photos, by the scattering model: hazy = clear · t + A · (1 − t), with t = exp(−β · depth)."""
+
+from typing import Any, Protocol
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..images import to_tensor
+from .crops import prepare
+
+Range = tuple[float, float]
+
+
+class Photos(Protocol):
+    """What a haze needs of SyntheticHazeDataset."""
+
+    settings: Any
+    names: list[str]
+
+    def read(self, name: str) -> tuple[np.ndarray, np.ndarray | None]: ...
+
+
+class HazeMaker:
+    """Makes the pairs for one value of the key `haze`."""
+
+    def __init__(self, photos: Photos) -> None:
+        self.photos = photos
+
+    def pair(self, generator: np.random.Generator, name: str, version: int) -> dict[str, Tensor]:
+        """Return `lq`, `gt` and any further targets, for one of the hazy versions of the photo `name`."""
+        raise NotImplementedError
+
+
+class SimpleHaze(HazeMaker):
+    """The benchmarks' haze: one grey airlight and one β for each image."""
+
+    def pair(self, generator: np.random.Generator, name: str, version: int) -> dict[str, Tensor]:
+        settings = self.photos.settings
+        photo, depth = self.photos.read(name)
+        if depth is None:
+            depth = random_depth(generator, photo.shape[:2])
+        clear, distance = map(to_tensor, prepare([photo, depth[..., None]], settings))
+        beta = self._beta(generator.random(), version)
+        return simple_haze(clear, distance, beta, generator.uniform(*settings.airlight)) | {"gt": clear}
+
+    def _beta(self, drawn: float, version: int) -> float:
+        """Turn a uniform draw from [0, 1] into a scattering coefficient, as `beta_draw` says."""
+        settings = self.photos.settings
+        places = {"uniform": drawn, "squared": drawn**2, "even": version / max(settings.hazes_per_image - 1, 1)}
+        least, most = settings.beta
+        return least + (most - least) * places[settings.beta_draw]
+
+
+def simple_haze(clear: Tensor, depth: Tensor, beta: float, airlight: float) -> dict[str, Tensor]:
+    """Return the hazy image `lq`, with its transmission `t` and its airlight `A`."""
+    t = torch.exp(-beta * depth)
+    # Rounded as a file is. Otherwise a network reads `t` from the size of the clear image's 8-bit steps.
+    hazy = (clear * t + airlight * (1 - t)).mul_(255).round_().div_(255)
+    return {"lq": hazy, "t": t, "A": torch.full((3, 1, 1), airlight)}
+
+
+def random_depth(generator: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
+    knots = generator.uniform(0.2, 1, (4, 4)).astype(np.float32)
+    depth = cv2.resize(knots, (size[1], size[0]), interpolation=cv2.INTER_CUBIC).clip(0)
+    return depth / depth.max()

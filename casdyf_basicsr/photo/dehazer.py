@@ -1,0 +1,163 @@
+"""One way to dehaze arrays and tensors, whatever the network."""
+
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .. import fast
+from ..archs import Network, declared
+from ..archs.strength import MOST_STRENGTH
+from ..images import to_array, to_tensor
+from ..inference import NonFiniteError, Restorer, self_ensemble
+from ..utils.errors import CasdyfError
+from ..utils.modes import evaluating
+from ..utils.networks import copy_network
+from ..utils.precision import in_float32
+from ..weights import OnnxNetwork
+from . import bands
+from .estimator import HazeEstimator
+
+Images = TypeVar("Images", np.ndarray, Tensor)
+_ROUNDING = 1 / 255  # any more would let a pale image that is scaled to [-1, 1] pass
+_PIXELS_WORTH_NUMBA = 25_000_000  # plain PyTorch takes as long for these as Numba takes to start
+
+
+def dehaze(network: nn.Module, image: Images, strength: float = 1, self_ensemble: int = 1) -> Images:
+    """Dehaze an H×W×3 RGB array (uint8, uint16, or float in [0, 1]), or an N×3×H×W tensor of floats in [0, 1].
+
+    The result has the input's shape, type and device. `strength` goes from 0, which changes nothing, to 2.
+    `self_ensemble` averages the results on 2, 4 or 8 flipped copies.
+    """
+    dehazer = Dehazer(network, strength, copies=self_ensemble)
+    if isinstance(image, Tensor):
+        if image.ndim != 4 or image.shape[1] != 3 or image.numel() == 0:
+            raise CasdyfError(f"Expected an N×3×H×W RGB tensor, not one of shape {tuple(image.shape)}.")
+        if not (image.is_floating_point() and _in_unit_range(image)):
+            raise CasdyfError(f"Expected a tensor of floats in [0, 1], not {_span(image.detach())}")
+        return dehazer.tensor(image).to(image.dtype)
+    return dehazer.array(checked_array(image))
+
+
+class Dehazer:
+    """Runs `network` on its own device. `exact` and `copies` are as for `Restorer`.
+
+    `for_files` is for a job that may be a single photo: Numba is then started only once there has been enough work.
+    """
+
+    def __init__(
+        self, network: nn.Module, strength: float = 1, exact: bool = False, copies: int = 1, for_files: bool = False
+    ) -> None:
+        self.network: Any = _in_float32(fast.plain(network))
+        self.strength, self.exact, self.copies = strength, exact, copies
+        self._restore = Restorer(self.network, exact, copies)
+        self.device = self._restore.device
+        self._plain_pixels_left = _PIXELS_WORTH_NUMBA if for_files else 0
+
+    @property
+    def estimates_haze(self) -> bool:
+        """Whether the network's `estimate` and `remove` can run in place of a call to it."""
+        return isinstance(self.network, HazeEstimator) and _is_only_its_halves(self.network)
+
+    @property
+    def blends(self) -> bool:
+        """Whether the strength only scales the network's change to each pixel."""
+        return not self.estimates_haze and not (isinstance(self.network, OnnxNetwork) and self.network.takes_strength)
+
+    @property
+    def strength(self) -> float:
+        return self._strength
+
+    @strength.setter
+    def strength(self, strength: float) -> None:
+        if not 0 <= strength <= MOST_STRENGTH:
+            raise CasdyfError(f"The strength must be from 0 to {MOST_STRENGTH:g}, not {strength}.")
+        self._strength = float(strength)
+
+    def array(self, image: np.ndarray) -> np.ndarray:
+        """H×W×3 RGB, to the same shape and type."""
+        if not self.estimates_haze:
+            return to_array(self.tensor(to_tensor(image)[None])[0], image.dtype)
+        return self._in_bands(image, self._estimate(self._shrunken(image)))
+
+    def tensor(self, images: Tensor) -> Tensor:
+        """N×3×H×W in [0, 1], to float32 on the same device."""
+        images = images.detach().float()
+        if self.blends:
+            return torch.lerp(images, self._restore(images), self.strength).clamp_(0, 1)
+        if isinstance(self.network, OnnxNetwork):
+            restore = self_ensemble(partial(self.network.compute, strength=self.strength), self.copies)
+            return _finite(restore(images)).clamp_(0, 1)
+        arrays = images.permute(0, 2, 3, 1).cpu().numpy()
+        results = torch.from_numpy(np.stack([self.array(image) for image in arrays]))
+        return results.permute(0, 3, 1, 2).contiguous().to(images.device)
+
+    def _shrunken(self, image: np.ndarray) -> Tensor:
+        with in_float32(torch.device("cpu")):
+            return bands.shrunken(image, self.network.side).to(self.device)
+
+    def _estimate(self, small: Tensor) -> Tensor:
+        exactly = fast.full_float32() if small.is_cuda else nullcontext()
+        with torch.no_grad(), evaluating(self.network), in_float32(self.device), exactly:
+            return _finite(self_ensemble(self.network.estimate, self.copies)(small))
+
+    def _in_bands(self, image: np.ndarray, haze: Tensor) -> np.ndarray:
+        self._plain_pixels_left -= image.shape[0] * image.shape[1]
+        with in_float32(self.device):
+            return bands.without_haze(self.network, image, haze, self.strength, may_compile=self._plain_pixels_left < 0)
+
+
+def _is_only_its_halves(network: nn.Module) -> bool:
+    """Whether a call runs the code of the class that first derived from HazeEstimator, with no hook or override."""
+    declaring = [kind for kind in type(network).__mro__ if HazeEstimator in kind.__bases__]
+    if not declaring or _hooks(network) or declared(network).normalisation:
+        return False
+    modules = (declaring[-1].__module__, Network.__module__, nn.Module.__module__)
+    return all(
+        getattr(getattr(network, name, None), "__func__", None) is (method := getattr(declaring[-1], name, None))
+        and (method is None or method.__globals__["__name__"] in modules)  # the class itself may be patched
+        for name in ("__call__", "forward", "compute")
+    )
+
+
+def _hooks(module: nn.Module) -> list[Any]:
+    """The forward hooks that a call to `module` runs, global ones included."""
+    everywhere = nn.modules.module
+    kinds = [module._forward_pre_hooks, module._forward_hooks]
+    kinds += [everywhere._global_forward_pre_hooks, everywhere._global_forward_hooks]
+    return [hook for kind in kinds for hook in kind.values()]
+
+
+def _in_float32(network: nn.Module) -> nn.Module:
+    """Return `network`, or a float32 copy with the same hooks. Only autocast knows which layers 16 bits suffice for."""
+    modules = fast.modules_of(network)
+    weights = (weight for module in modules for weight in module._parameters.values() if weight is not None)
+    if all(weight.dtype == torch.float32 for weight in weights if weight.is_floating_point()):
+        return network
+    return copy_network(network, shared=[hook for module in modules for hook in _hooks(module)]).float()
+
+
+def _finite(output: Tensor) -> Tensor:
+    if not output.isfinite().all():
+        raise NonFiniteError
+    return output
+
+
+def checked_array(image: np.ndarray) -> np.ndarray:
+    array = np.asarray(image)
+    if array.ndim != 3 or array.shape[2] != 3 or array.size == 0:
+        raise CasdyfError(f"Expected an H×W×3 RGB array, not one of shape {array.shape}.")
+    if array.dtype not in (np.uint8, np.uint16) and not (array.dtype.kind == "f" and _in_unit_range(array)):
+        raise CasdyfError(f"Expected uint8, uint16 or floats in [0, 1], not {_span(array)}")
+    return array
+
+
+def _in_unit_range(image: np.ndarray | Tensor) -> bool:
+    return bool(image.min() >= -_ROUNDING and image.max() <= 1 + _ROUNDING)
+
+
+def _span(image: np.ndarray | Tensor) -> str:
+    return f"{image.dtype} from {image.min():.4g} to {image.max():.4g}. Rescale it, or clip a filter's overshoot."

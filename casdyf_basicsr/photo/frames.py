@@ -1,0 +1,42 @@
+"""Dehazing a camera's or a video's frames, one at a time."""
+
+from collections.abc import Callable
+
+import numpy as np
+from torch import nn
+
+from ..utils.errors import CasdyfError
+from .dehazer import Dehazer, checked_array
+from .steadying import Steadier
+
+
+class FrameDehazer(Dehazer):
+    """Dehazes the frames of one camera or video in turn. With `photo`, it keeps the result from flickering.
+
+    `strength` is as for `dehaze`, and may be changed between frames. `exact` asks a GPU for float32.
+    `quarter_turns`, anticlockwise, would make the frames upright: `photo` expects the sky at the top.
+    `copies` is the size of a self-ensemble.
+    """
+
+    def __init__(
+        self, network: nn.Module, strength: float = 1, exact: bool = False, quarter_turns: int = 0, copies: int = 1
+    ) -> None:
+        super().__init__(network, strength, exact, copies)
+        self._turns = quarter_turns
+        self._steady = Steadier(self.network.lights, self.network.brief_maps) if self.estimates_haze else Steadier()
+
+    def __call__(self, frame: np.ndarray, seconds: float = 1 / 30) -> np.ndarray:
+        """Dehaze an H×W×3 RGB array that came `seconds` after the last. The result has its shape and type."""
+        return self.begin(frame, seconds)()
+
+    def begin(self, frame: np.ndarray, seconds: float) -> Callable[[], np.ndarray]:
+        """Do the work that must follow the last frame's. Return the rest, which any thread may do meanwhile."""
+        if not seconds >= 0:
+            raise CasdyfError(f"The time since the last frame must be 0 seconds or more, not {seconds}.")
+        frame = checked_array(frame)
+        if not self.estimates_haze:
+            result = np.ascontiguousarray(np.rot90(self.array(np.rot90(frame, self._turns)), -self._turns))
+            return lambda: result
+        small = self._shrunken(frame).rot90(self._turns, (2, 3))
+        haze = self._steady(small, self._estimate(small), seconds).rot90(-self._turns, (2, 3))
+        return lambda: self._in_bands(frame, haze)

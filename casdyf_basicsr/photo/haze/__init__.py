@@ -1,0 +1,1 @@
+"""`haze: realistic`: views of a clear photo, with haze as a real camera records it."""

@@ -1,0 +1,56 @@
+"""PhotoNet's `remove` for an H×W×3 array, compiled for the CPU."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...fast.code_hashes import functions_hash
+from ...images import white_of
+from ...utils.errors import one_line
+from ..photonet.removal import Haze
+
+CODE_HASH = "8cae30e3"
+"""Of the `remove` that the kernel was written for."""
+_BAND_PIXELS = 2**18
+
+
+@cache
+def _kernels() -> Any:
+    """Import the compiled loops on first use, since Numba is slow to import. Return None if it doesn't work."""
+    try:
+        from . import kernels
+    except Exception as error:  # such as a NumPy that is too new for it, or a library that llvmlite lacks
+        print(f"Warning: dehazing is slower, since Numba doesn't work: {one_line(error)}", file=sys.stderr)
+        return None
+    return kernels
+
+
+def has_twin(network: Any) -> bool:
+    """Whether `without_haze` can run, and computes this network's `remove`: PhotoNet's, unedited."""
+    return functions_hash(network.remove, vars(Haze)["of"].__func__) == CODE_HASH and bool(_kernels())
+
+
+def without_haze(image: np.ndarray, haze: Tensor, strength: float) -> np.ndarray:
+    """The image with the 1×15×h×w estimate `haze` removed. It uses as many threads as PyTorch does."""
+    result, (height, width), (channels, cells) = np.empty(image.shape, image.dtype), image.shape[:2], haze.shape[1:3]
+    maps = haze.float().reshape(channels * cells, -1).numpy()
+    maps = cv2.resize(maps, (width, len(maps)), interpolation=cv2.INTER_LINEAR).reshape(channels, cells, width)
+    places = ((np.arange(height) + 0.5) * cells / height - 0.5).clip(0, cells - 1)
+
+    def remove(rows: slice) -> None:
+        # Each other type or layout would be compiled anew. The usual array is not copied.
+        hazy = np.require(image[rows], image.dtype if image.dtype.kind == "u" else np.float32, ["C", "W", "A"])
+        clear = np.empty_like(hazy := hazy.reshape(len(hazy), -1))
+        _kernels().remove(hazy, maps, places[rows], np.float32(strength), np.float32(white_of(image)), clear)
+        result[rows] = clear.reshape(-1, width, 3)
+
+    step = max(_BAND_PIXELS // width, 1)
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        list(pool.map(remove, (slice(top, top + step) for top in range(0, height, step))))
+    return result

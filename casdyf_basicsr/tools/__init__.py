@@ -1,0 +1,1 @@
+"""The researcher's tools: check, demo, compare, curves, analyze and bench."""

@@ -1,1 +1,0 @@
-"""What the commands do beyond training and dehazing: check, demo, compare, analyze and bench."""
