@@ -32,9 +32,7 @@ datasets:
       type: disk
 
 network_g:
-  type: CasDyFNet
-  width: 32
-  num_rmb: 2
+  type: CasDyFNet  # the paper's: width 32, with num_rmb 2. Pretrained weights bring their own settings.
 
 path:
   pretrain_network_g: ~  # one of our checkpoints, or one of the authors' .pkl files

@@ -174,6 +174,8 @@ class Run:
             self.stream.interrupted = lambda: model.stop.reason is not None
             self.finish_interrupted_validation(model)
             self.drop_graphs_at_the_end(model)
+            if self.state is None and opt["path"]["pretrain_network_g"]:  # a fine-tune must beat its own start
+                self._validate(model)
         return model
 
     def drop_graphs_at_the_end(self, model: DehazeModel) -> None:
@@ -192,11 +194,14 @@ class Run:
 
         def resume_and_validate(resume_state: Options) -> None:
             resume(resume_state)
-            if resume_state["validation_due"] and self.opt["val"] is not None:
-                for loader in self.val_loaders:
-                    model.validation(loader, resume_state["iter"], self.tb_logger, self.opt["val"]["save_img"])
+            if resume_state["validation_due"]:
+                self._validate(model)
 
         model.resume_training = resume_and_validate  # type: ignore[method-assign]
+
+    def _validate(self, model: DehazeModel) -> None:
+        for loader in self.val_loaders if self.opt["val"] is not None else ():
+            model.validation(loader, model.steps_done, self.tb_logger, self.opt["val"]["save_img"])
 
     def _resolved(self) -> Options:
         return self.options | {"manual_seed": self.opt["manual_seed"]}
