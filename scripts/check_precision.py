@@ -50,7 +50,7 @@ def loss_curve(options: dict[str, Any], dataset: Any, precision: str) -> list[fl
 
 
 def main(option_file: str, weights: str, *overrides: str) -> None:
-    options = check_options(read_options(Path(option_file), overrides), is_train=True)
+    options = check_options(read_options(Path(option_file), overrides), is_train=True).as_dict()
     training, validation = (build_dataset(options["datasets"][key] | {"phase": key}) for key in ("train", "val"))
     agreement = inference_agreement(weights, validation)
     print(f"16-bit inference against float32: {min(agreement):.1f} to {max(agreement):.1f} dB")

@@ -23,8 +23,8 @@ from casdyf_basicsr import fast
 from casdyf_basicsr.archs import CasDyFNet
 from casdyf_basicsr.fast.ops.backend import Backend
 from casdyf_basicsr.losses import MultiScaleFrequencyLoss
+from casdyf_basicsr.models.settings import TrainSettings
 from casdyf_basicsr.models.train_step import TrainStep
-from casdyf_basicsr.runs.settings import TrainSettings
 
 
 @dataclass

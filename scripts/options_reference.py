@@ -11,9 +11,10 @@ from pydantic.fields import FieldInfo
 from casdyf_basicsr import names
 from casdyf_basicsr.archs import through_spandrel
 from casdyf_basicsr.config.reading import MOST_FILES
-from casdyf_basicsr.config.schema import DATASET_SETTINGS, DehazeRun
 from casdyf_basicsr.config.values import MOST_CHARACTERS
+from casdyf_basicsr.data.image_sets import DATASET_SETTINGS
 from casdyf_basicsr.data.settings import HazeSettings
+from casdyf_basicsr.models.options import DehazeOptions
 
 _INTRODUCTION = f"""# Options
 
@@ -48,7 +49,7 @@ _LOSSES_HEADER = "| [Loss](losses.md) | Arguments and defaults |\n|---|---|\n"
 def reference() -> str:
     networks = {name: kind.contract.settings for name, kind in names.networks().items()}
     networks["spandrel"] = through_spandrel.Settings
-    sections = {"The run": _table(DehazeRun)}
+    sections = {"The run": _table(DehazeOptions)}
     sections["`datasets.*`"] = _table(HazeSettings)
     for name, group in DATASET_SETTINGS.items():
         sections[f"`datasets.*`, for `{name}`"] = _table(group, HazeSettings)

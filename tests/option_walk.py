@@ -15,9 +15,10 @@ from support import load, read_csv
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from casdyf_basicsr.config.schema import DATASET_SETTINGS, DehazeRun
+from casdyf_basicsr.data.image_sets import DATASET_SETTINGS
 from casdyf_basicsr.host.entry_points import run_pipeline
 from casdyf_basicsr.models import DehazeModel
+from casdyf_basicsr.models.options import DehazeOptions
 from casdyf_basicsr.utils.errors import CasdyfError
 from casdyf_basicsr.utils.hashing import digest
 from casdyf_basicsr.utils.registries import registered
@@ -41,7 +42,7 @@ def fields_of(group, prefix=""):
 
 def schema_of(options):
     """Return the fields of all keys that a file with these data sets and this model can have."""
-    fields = {key: field for key, field in fields_of(DehazeRun) if key != "datasets"}
+    fields = {key: field for key, field in fields_of(DehazeOptions) if not key.startswith("datasets")}
     model = registered("MODEL").get(options.get("model_type"), DehazeModel)
     fields |= dict(fields_of(model.Settings, "train."))
     for key, section in options["datasets"].items():

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch.utils._pytree import tree_map_only
 from typer.testing import CliRunner
 
 from casdyf_basicsr.archs import CasDyFNet
@@ -18,8 +19,8 @@ from casdyf_basicsr.cli import app
 from casdyf_basicsr.config import SHIPPED
 from casdyf_basicsr.host.entry_points import run_pipeline
 from casdyf_basicsr.losses import MultiScaleFrequencyLoss, Named, Objective
+from casdyf_basicsr.models.settings import TrainSettings
 from casdyf_basicsr.models.train_step import TrainStep
-from casdyf_basicsr.runs.settings import TrainSettings
 from casdyf_basicsr.weights import save_checkpoint
 
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -130,6 +131,8 @@ def load(path):
 
 
 def assert_identical(first, second):
+    """Compare tensors, numbers and text, in any nesting of dicts and lists."""
+    first, second = tree_map_only(str, lambda text: list(text.encode()), [first, second])
     torch.testing.assert_close(first, second, atol=0, rtol=0)
 
 

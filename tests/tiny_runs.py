@@ -25,12 +25,8 @@ def contents(folder):
 
 
 def saved(run=RUN):
-    """Its checkpoints and states by name, without the text in them, which `assert_identical` can't compare."""
-    files = {path.name: load(path) for folder in ("models", "training_states") for path in (run / folder).iterdir()}
-    for content in files.values():
-        content.pop("network", None)
-        content.get("update", {}).pop("layout", None)
-    return files
+    """Its checkpoints and states by name."""
+    return {path.name: load(path) for folder in ("models", "training_states") for path in (run / folder).iterdir()}
 
 
 def step_of(label, run=RUN):
@@ -43,6 +39,4 @@ def archives(name=RUN.name):
 
 def assert_same_run(name, steps):
     for file in ("models/net_g_latest.pth", "models/net_g_best.pth", f"training_states/{steps}.state"):
-        resumed, unbroken = load(RUN / file), load(RUN.with_name(name) / file)
-        assert resumed.pop("network", None) == unbroken.pop("network", None)
-        assert_identical(resumed, unbroken)
+        assert_identical(load(RUN / file), load(RUN.with_name(name) / file))

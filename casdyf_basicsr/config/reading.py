@@ -15,24 +15,25 @@ from typing import Any
 
 import yaml
 
+from ..data.settings import HazeSettings
 from ..utils.errors import CasdyfError, one_line
 from ..utils.files import write_atomically
+from ..utils.marks import staged_keys
 from ..utils.modules import PACKAGE
+from .sections import Section
 from .values import BARE, MOST_CHARACTERS, Parser, is_text
 
 # A wheel carries the shipped option files inside the package; a checkout has them beside it.
 SHIPPED = PACKAGE / "option_files" if (PACKAGE / "option_files").is_dir() else PACKAGE.parent / "options"
 MOST_FILES = 32
 _SHIPPED_PREFIX = "casdyf::"  # as mmengine names another package's files
-Options = dict[str, Any]
-_STAGED = {"gt_size": "gt_sizes", "batch_size_per_gpu": "mini_batch_sizes", "image_scale": "image_scales"}
 
 
-def read_options(path: Path, overrides: Sequence[str] = ()) -> Options:
+def read_options(path: Path, overrides: Sequence[str] = ()) -> Section:
     """Read an option file with its bases. `overrides` are like `train:optim_g:lr=1e-4`."""
     parser = Parser()
     family = _Family(path, parser)
-    options: Options = {}
+    options: Section = {}
     versions = []
     for file in reversed(family.ranking(path)):
         versions.append(copy.deepcopy(options))
@@ -44,7 +45,7 @@ def read_options(path: Path, overrides: Sequence[str] = ()) -> Options:
     return _without_markers({key: value for key, value in options.items() if value is not BARE})
 
 
-def _refuse_what_stages_would_hide(versions: list[Options], path: Path) -> None:
+def _refuse_what_stages_would_hide(versions: list[Section], path: Path) -> None:
     """Refuse a change to `gt_size` on top of inherited `gt_sizes`, and the like. Each version has one file more."""
 
     def value(options: Any, *keys: str) -> Any:
@@ -57,8 +58,11 @@ def _refuse_what_stages_would_hide(versions: list[Options], path: Path) -> None:
         return max((at for at in range(1, len(values)) if values[at] != values[at - 1]), default=0)
 
     sets = value(versions[-1], "datasets")
-    for name in sets if isinstance(sets, dict) else ():
-        for single, staged in _STAGED.items():
+    if not isinstance(sets, dict):
+        return
+    replacing = {staged: single for staged, single in staged_keys(HazeSettings).items() if single}
+    for name in sets:
+        for staged, single in replacing.items():
             has_both = value(sets, name, single) is not None and value(sets, name, staged)
             if has_both and last_change("datasets", name, single) > last_change("datasets", name, staged):
                 raise CasdyfError(
@@ -98,7 +102,7 @@ class _Family:
     """Reads an option file and all that it inherits from, each once."""
 
     def __init__(self, first: Path, parser: Parser) -> None:
-        self.contents: dict[Path, Options] = {}
+        self.contents: dict[Path, Section] = {}
         """Each file's own keys."""
         self._first = first
         self._parser = parser
@@ -148,7 +152,7 @@ def _unbeaten(rankings: list[list[Path]]) -> list[Path]:
     return list(dict.fromkeys(ranking[0] for ranking in rankings if ranking[0] not in beaten))
 
 
-def _read_one(path: Path, parser: Parser, children: tuple[Path, ...]) -> Options:
+def _read_one(path: Path, parser: Parser, children: tuple[Path, ...]) -> Section:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MOST_CHARACTERS + 1)
@@ -169,7 +173,7 @@ def _read_one(path: Path, parser: Parser, children: tuple[Path, ...]) -> Options
     return content
 
 
-def _merged(base: Options, child: Options) -> Options:
+def _merged(base: Section, child: Section) -> Section:
     if not base:
         return child
     merged = _mmengine().ConfigDict(base)
@@ -196,7 +200,7 @@ def _without_bare_sections(child: Any, base: Any) -> Any:
     }
 
 
-def _override(options: Options, override: str, parser: Parser) -> None:
+def _override(options: Section, override: str, parser: Parser) -> None:
     path, equals, text = (part.strip() for part in override.partition("="))
     if not equals:
         raise CasdyfError(f"--force_yml {override}: expected KEY:SUBKEY=VALUE, such as train:total_iter=1000.")

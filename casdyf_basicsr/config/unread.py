@@ -1,20 +1,18 @@
 """Keys that are valid by themselves, but that nothing would read beside the other options."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from ..data.settings import HazeSettings, LoaderSettings
-
-_FOR_THE_LOADER = ("dataset_enlarge_ratio", "iters", "join")
-_FOR_CROPS = ("gt_size", "crop_share", "use_hflip", "use_rot", "keep_test_scenes")
+from ..models.options import DehazeOptions
+from ..utils.marks import Mark, keys_marked
 
 
 def unread_in_set(key: str, settings: LoaderSettings) -> Iterator[str]:
     """Yield a message for each key of `datasets.KEY` that has no effect there. A default value may stand anywhere."""
     reasons: dict[str, str] = {}
-    if settings.phase != "train":
-        names = _FOR_THE_LOADER + _FOR_CROPS if isinstance(settings, HazeSettings) else ("iters", "join")
-        reasons |= dict.fromkeys(names, "it is for training sets, and this one is scored on whole images")
+    if not settings.is_training:
+        for (name,) in keys_marked(type(settings), Mark.ONLY_IN_TRAINING):
+            reasons[name] = "it is for training sets, and this one is scored on whole images"
     elif key != "train":
         reasons["dataset_enlarge_ratio"] = "epochs are counted in datasets.train"
     if getattr(settings, "haze", None) == "realistic":
@@ -27,11 +25,11 @@ def unread_in_set(key: str, settings: LoaderSettings) -> Iterator[str]:
             yield f"datasets.{key}.{name} would have no effect: {reasons[name]}"
 
 
-def unread_in_training(run: Any) -> Iterator[str]:
+def unread_in_training(options: DehazeOptions) -> Iterator[str]:
     """Yield a message for each key of a checked training file that has no effect."""
-    if run.network_d is None:
-        unread = [f"path.{key}" for key in ("pretrain_network_d", "param_key_d") if getattr(run.path, key)]
-        unread += [f"train.{key}" for key in run.train.changed_keys() if key.startswith("net_d_")]
+    if options.network_d is None:
+        unread = [f"path.{key}" for key in ("pretrain_network_d", "param_key_d") if getattr(options.path, key)]
+        unread += [f"train.{key}" for key in options.training.changed_keys() if key.startswith("net_d_")]
         yield from (f"{key} would have no effect: there is no network_d" for key in unread)
-    if run.train.cuda_graph is True and len(run.train.optimizers) > 1:
+    if options.training.cuda_graph is True and len(options.training.optimizers) > 1:
         yield "train.cuda_graph: a graph can't record networks that take turns. Set it to auto"

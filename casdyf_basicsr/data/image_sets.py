@@ -1,7 +1,6 @@
 """Opening a run's data sets, and recognising their images in another place."""
 
-import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,29 +8,53 @@ from hashlib import sha256
 from pathlib import Path, PurePath
 from typing import Any
 
+from ..utils.checked_dict import CheckedDict
 from ..utils.errors import CasdyfError, one_line
-from ..utils.registries import lookup
+from ..utils.registries import lookup, registered
+from .paired_dataset import PairedHazeDataset, PairedSettings
 from .sampling import spread
+from .settings import HazeSettings, LoaderSettings, OtherSettings
 from .sources import Source
-from .stages import set_crop, stages_of
+from .synthetic_dataset import SyntheticHazeDataset, SyntheticSettings
+
+_OUR_SETTINGS: dict[Any, type[LoaderSettings]] = {
+    PairedHazeDataset: PairedSettings,
+    SyntheticHazeDataset: SyntheticSettings,
+}
+DATASET_SETTINGS = {kind.__name__: schema for kind, schema in _OUR_SETTINGS.items()}
 
 
-def open_set(section: Mapping[str, Any]) -> Any:
-    """Build the data set that `section` describes. An empty one is an error."""
-    kind = lookup("DATASET", section["type"], "type")
+def settings_class(name: object) -> type[LoaderSettings]:
+    """Return the schema for the data set that is registered as `name`. A class of the user's may have taken ours."""
+    return _OUR_SETTINGS.get(registered("DATASET").get(str(name)), OtherSettings)
+
+
+def open_set(settings: LoaderSettings) -> Any:
+    """Build the data set that `settings` describe. An empty one is an error."""
+    kind = lookup("DATASET", settings.type, "type")
     if kind.__module__.startswith("basicsr."):
-        _try_stock_set(kind, section)
-    dataset = kind(copy.deepcopy(section))
+        _try_stock_set(kind, settings)
+    opt = settings.as_basicsr()
+    dataset = kind(CheckedDict(opt, settings) if kind in _OUR_SETTINGS else opt)
     if len(dataset) == 0:
         raise CasdyfError("it holds no images.")
     return dataset
 
 
-def _try_stock_set(kind: Any, section: Mapping[str, Any]) -> None:
+def set_crop(dataset: Any, crop: tuple[int, int]) -> None:
+    """Set the crop of the items that follow. Our sets read it from their `settings`, and BasicSR's from `opt`."""
+    settings = getattr(dataset, "settings", None)
+    if isinstance(settings, HazeSettings):
+        settings.gt_size = crop
+    elif hasattr(dataset, "opt"):
+        dataset.opt["gt_size"] = crop[0] if crop[0] == crop[1] else list(crop)
+
+
+def _try_stock_set(kind: Any, settings: LoaderSettings) -> None:
     """BasicSR's sets meet many faults only at their first item. That opens an LMDB, so this one is thrown away."""
     try:
-        dataset = kind(copy.deepcopy(section))
-        if crop := stages_of(section)[0].crop:
+        dataset = kind(settings.as_basicsr())
+        if crop := settings.stages[0].crop:
             set_crop(dataset, crop)
         if len(dataset):
             dataset[0]
@@ -59,8 +82,8 @@ class SetDigest:
         sides: list[tuple[Sequence[str], Callable[[Any], bytes]]] = []
         names: list[str] = []
         if hasattr(dataset, "image_files"):
-            sides = [(its_names, partial(_whole_content, source)) for source, its_names in dataset.image_files()]
-            names = [name for its_names, _ in sides for name in its_names]
+            sides = [(side_names, partial(_whole_content, source)) for source, side_names in dataset.image_files()]
+            names = [name for side_names, _ in sides for name in side_names]
         elif type(dataset).__module__.startswith("basicsr.") and isinstance(getattr(dataset, "paths", None), list):
             rows = [list(row.values()) if isinstance(row, dict) else [row] for row in dataset.paths]
             rows.sort(key=lambda row: PurePath(row[0]).name)

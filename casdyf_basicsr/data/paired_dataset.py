@@ -10,13 +10,13 @@ from pydantic import AfterValidator, model_validator
 from torch.utils.data import Dataset
 
 from ..images import png_names, to_tensor
-from ..utils.checked import check
+from ..utils.marks import Mark
 from ..utils.tables import printable
 from .crops import prepare
 from .naming import rule_from_templates
 from .pairing import choose, listed_pairs, pair, trim_border
 from .sampling import settle_format
-from .settings import Folder, HazeSettings, Item, Scale
+from .settings import Folder, HazeSettings, Item, Scale, settings_from
 from .sources import Source, open_source
 from .transmission import Transmissions, fit_airlight
 
@@ -50,9 +50,9 @@ class PairedSettings(HazeSettings):
     """A [template](datasets.md#how-images-are-paired) of the hazy images' names."""
     filename_tmpl_gt: Template | None = None
     """The same for the clear images."""
-    crop_share: Scale | None = None
+    crop_share: Annotated[Scale | None, Mark.ONLY_IN_TRAINING] = None
     """Crop from this share to all of each side, and resize to `gt_size`."""
-    check_swapped: bool = True
+    check_swapped: Annotated[bool, Mark.MAY_CHANGE, Mark.NOT_THE_RECIPE] = True
     """`false` for a set that is not hazy, such as rain or snow. `casdyf check` then doesn't judge it by contrast."""
 
     @model_validator(mode="after")
@@ -67,10 +67,11 @@ class PairedHazeDataset(Dataset[Item]):
 
     def __init__(self, opt: dict[str, Any]) -> None:
         self.opt = opt
-        self.settings = settings = check(PairedSettings, {"type": type(self).__name__, **opt}, "dataset")
+        self.settings = settings = settings_from(opt, PairedSettings, type(self))
         self.hazy = open_source(settings.dataroot_lq, settings.io_backend.type)
         self.clear = open_source(settings.dataroot_gt, settings.io_backend.type) if settings.dataroot_gt else None
-        pairs, self.rule = [(name, name) for name in self.hazy.names], ""
+        pairs = [(name, name) for name in self.hazy.names]
+        self.rule = ""
         if self.clear is not None:
             given = rule_from_templates(settings.filename_tmpl, settings.filename_tmpl_gt)
             pairs, rule = pair(self.hazy, self.clear, given)
@@ -97,7 +98,8 @@ class PairedHazeDataset(Dataset[Item]):
         return len(self.pairs)
 
     def __getitem__(self, index: int) -> Item:
-        images, (hazy, clear) = self.whole_images(index), self.pairs[index]
+        images = self.whole_images(index)
+        hazy, clear = self.pairs[index]
         item: Item = {"lq_path": self.hazy.path(hazy), "result_name": self._result_names[index]}
         if self.clear is not None:
             item["gt_path"] = self.clear.path(clear)

@@ -13,8 +13,9 @@ import torch
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from ..utils.errors import CasdyfError
-from .settings import Item
-from .stages import Stage, position_key, set_crop, stage_at, stages_of, training_sets
+from .image_sets import set_crop
+from .settings import Item, LoaderSettings
+from .stages import Stage, position_key, stage_at
 from .workers import Workers, start_worker
 
 logger = logging.getLogger("basicsr")
@@ -32,7 +33,9 @@ class Batches(Dataset[Item | CasdyfError]):
     """One rank's batches, indexed by step. `stages` replace the batch size of `share`."""
 
     def __init__(self, dataset: Any, share: Share, seed: int, stages: Sequence[Stage] = (), key: str = "train") -> None:
-        self.dataset, self.share, self.key = dataset, share, key
+        self.dataset = dataset
+        self.share = share
+        self.key = key
         self.seed = seed if key == "train" else seed + (zlib.crc32(key.encode()) << 32)
         self.stages = stages or [Stage(1, share.batch)]
         self.offset = 0  # of all positions, in a run whose batch size was changed on resuming
@@ -63,7 +66,10 @@ class Batches(Dataset[Item | CasdyfError]):
             self.dataset.settings.image_scale = stage.image_scale
         first = position + self.share.rank * stage.batch
         batch = default_collate([self._sample(at) for at in range(first, first + stage.batch)])
-        if stage.crop is not None and (size := tuple(batch.get("gt", batch.get("lq")).shape[-2:])) != stage.crop:
+        if stage.crop is None:
+            return batch
+        size = tuple(batch.get("gt", batch.get("lq")).shape[-2:])
+        if size != stage.crop:
             raise CasdyfError(
                 f"datasets.{self.key}.gt_sizes: asked for {stage.crop}, {type(self.dataset).__name__} gave {size}. "
                 "It must read self.opt['gt_size'] for each item."
@@ -129,26 +135,53 @@ class TrainingStream:
             self._workers.close()
 
 
-def stream_from(datasets: Mapping[str, Any], opt: Mapping[str, Any], state: Mapping[str, Any]) -> TrainingStream:
-    """Return the loader for the steps after the training state `state`."""
-    steps_done, total, world_size = state["iter"], int(opt["train"]["total_iter"]), opt["world_size"]
-    streams = []
-    for key, section in training_sets(opt["datasets"]).items():
-        stages = stages_of(section)
-        dataset, share = datasets[key], Share(stages[0].batch, opt["rank"], world_size)
-        batches = Batches(dataset, share, opt["manual_seed"], stages, key)
+class Course(NamedTuple):
+    """What the loader must know of a run."""
+
+    seed: int
+    total_iter: int
+    rank: int = 0
+    world_size: int = 1
+    on_gpu: bool = False
+
+
+def stream_from(
+    datasets: Mapping[str, Any], sets: Mapping[str, LoaderSettings], course: Course, state: Mapping[str, Any]
+) -> TrainingStream:
+    """Return the loader for the steps after the training state `state`. `sets` are the training sets' settings."""
+    steps_done = state["iter"]
+    all_batches = []
+    for key, settings in sets.items():
+        stages = settings.stages
+        batches = Batches(
+            datasets[key], Share(stages[0].batch, course.rank, course.world_size), course.seed, stages, key
+        )
         if "position" in state:  # BasicSR's models keep none
             batches.offset = state.get(position_key(key), 0) - batches.position(steps_done + 1)
-        streams.append(batches)
-        logger.info(f"Training on {len(dataset)} images, {stages[0].batch * world_size} a step, for {total} steps.")
-        for stage in stages if len(stages) > 1 else []:
-            crops = f"crops of {stage.crop[0]}×{stage.crop[1]}" if stage.crop else "images"
-            scale = f", at {stage.image_scale:g} of their size" if stage.image_scale else ""
-            frozen = ", with BatchNorm's statistics frozen" * stage.frozen_batch_norm
-            logger.info(f"From step {stage.first_step}: {stage.batch * world_size} {crops} a step{scale}{frozen}.")
-    streams[0].others = streams[1:]
-    workers, laps = (opt["datasets"]["train"][key] for key in ("num_worker_per_gpu", "dataset_enlarge_ratio"))
-    return TrainingStream(streams[0], steps_done, total - steps_done, workers, laps, pin=bool(opt["num_gpu"]))
+        all_batches.append(batches)
+        _log_stages(len(datasets[key]), stages, course)
+    main = all_batches[0]
+    main.others = all_batches[1:]
+    return TrainingStream(
+        main,
+        steps_done,
+        steps=course.total_iter - steps_done,
+        workers=sets["train"].num_worker_per_gpu,
+        laps_per_epoch=sets["train"].dataset_enlarge_ratio,
+        pin=course.on_gpu,
+    )
+
+
+def _log_stages(images: int, stages: Sequence[Stage], course: Course) -> None:
+    first_batch = stages[0].batch * course.world_size
+    logger.info(f"Training on {images} images, {first_batch} a step, for {course.total_iter} steps.")
+    if len(stages) == 1:
+        return
+    for stage in stages:
+        crops = f"crops of {stage.crop[0]}×{stage.crop[1]}" if stage.crop else "images"
+        scale = f", at {stage.image_scale:g} of their size" if stage.image_scale else ""
+        frozen = ", with BatchNorm's statistics frozen" if stage.frozen_batch_norm else ""
+        logger.info(f"From step {stage.first_step}: {stage.batch * course.world_size} {crops} a step{scale}{frozen}.")
 
 
 @lru_cache(maxsize=2)

@@ -12,14 +12,13 @@ from torch.utils.data import Dataset
 
 from ..images import list_images, png_names
 from ..names import hazes
-from ..utils.checked import check
 from ..utils.errors import CasdyfError
 from .depth import DEPTH_SUFFIXES, read_depth, relative_depth
 from .haze import HazeMaker
 from .nyu import MatSource, sots_scenes
 from .pairing import Partners, choose, folder_and_stem
 from .sampling import settle_format
-from .settings import Folder, HazeSettings, Item
+from .settings import Folder, HazeSettings, Item, settings_from
 from .sources import Source, open_source
 
 logger = logging.getLogger("basicsr")
@@ -61,8 +60,9 @@ class SyntheticHazeDataset(Dataset[Item]):
 
     def __init__(self, opt: dict[str, Any]) -> None:
         self.opt = opt
-        self.settings = settings = check(SyntheticSettings, {"type": type(self).__name__, **opt}, "dataset")
-        is_mat, root = settings.dataroot_gt.lower().endswith(".mat"), Path(settings.dataroot_gt).expanduser()
+        self.settings = settings = settings_from(opt, SyntheticSettings, type(self))
+        root = Path(settings.dataroot_gt).expanduser()
+        is_mat = root.suffix.lower() == ".mat"
         if is_mat and not root.is_file():
             raise CasdyfError(f"{root.absolute()} does not exist. docs/short-recipe.md says where to get it.")
         self.clear = MatSource(root) if is_mat else open_source(root, settings.io_backend.type)
@@ -87,8 +87,8 @@ class SyntheticHazeDataset(Dataset[Item]):
 
     def __getitem__(self, index: int) -> Item:
         photo, version = divmod(index, self.settings.hazes_per_image)
-        name, training = self.names[photo], self.settings.phase == "train"
-        generator = np.random.default_rng(random.getrandbits(64) if training else index)
+        name = self.names[photo]
+        generator = np.random.default_rng(random.getrandbits(64) if self.settings.is_training else index)
         pair = self._haze.pair(generator, name, version)
         result_name = f"{self._result_names[photo].removesuffix('.png')}_{version + 1}.png"
         paths = {"lq_path": self.clear.path(result_name), "gt_path": self.clear.path(name)}
@@ -108,11 +108,13 @@ class SyntheticHazeDataset(Dataset[Item]):
         return [str(self._depth_maps[name]) for name in self.names if name in self._depth_maps]
 
     def _without_or_only_sots(self, has_depth: bool) -> list[str]:
-        settings, names = self.settings, self.clear.names
-        must_leave_out = has_depth and settings.phase == "train" and not settings.keep_test_scenes
+        settings = self.settings
+        names = self.clear.names
+        must_leave_out = has_depth and settings.is_training and not settings.keep_test_scenes
         if settings.sots_indoor == "keep" or (settings.sots_indoor == "auto" and not must_leave_out):
             return names
-        scenes, only = sots_scenes(self.clear, names), settings.sots_indoor == "only"
+        scenes = sots_scenes(self.clear, names)
+        only = settings.sots_indoor == "only"
         logger.info(
             f"Dataset [{settings.name}]: {len(scenes)} scenes of SOTS indoor, {'used' if only else 'left out'}."
         )
@@ -122,7 +124,8 @@ class SyntheticHazeDataset(Dataset[Item]):
 
     def read(self, name: str) -> tuple[np.ndarray, np.ndarray | None]:
         """Return a photo without its border, and its depth in [0, 1] if that was measured."""
-        clear, border = self.clear.rgb(name), self.settings.border
+        clear = self.clear.rgb(name)
+        border = self.settings.border
         if 2 * border >= min(clear.shape[:2]):
             raise CasdyfError(f"{self.clear.path(name)} is too small for a border of {border}.")
         inside = (slice(border, -border or None),) * 2

@@ -2,27 +2,26 @@
 
 import argparse
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..archs import adapt
 from ..config import check_options, read_options
-from ..config.batches import batch_faults
-from ..config.schema import DATASET_SETTINGS, import_custom_section
+from ..config.batches import misfits
+from ..config.checking import import_custom_section
+from ..config.sections import Section, section_of
+from ..data.image_sets import DATASET_SETTINGS
 from ..data.likeness import shared_scenes
-from ..data.stages import training_sets
 from ..losses import build_objective
-from ..models import DehazeModel
 from ..models.adversarial import try_crops
 from ..models.optimizers import Optimizer
+from ..models.options import DehazeOptions, Options
 from ..models.starting import starting_network
-from ..runs.experiment import Options, places
+from ..runs.experiment import places
 from ..runs.files import on_first_rank
-from ..runs.settings import network_names, train_settings
 from ..utils.errors import CasdyfError, Faults
-from ..utils.registries import lookup
 from ..weights import read_checkpoint
 from .launch import gpus_per_process
 from .registration import our_names
@@ -32,18 +31,18 @@ logger = logging.getLogger("basicsr")
 
 def our_options(args: argparse.Namespace, is_train: bool) -> Options | None:
     """Return the checked options, or None if they use none of our names. All their faults are raised together."""
-    options = read_options(Path(args.opt), args.force_yml)
+    values = read_options(Path(args.opt), args.force_yml)
     faults = Faults()
     with faults.noted():
-        import_custom_section(options)  # first, as it may bring a subclass of ours or take one of our names
-    if not faults.found and not _uses_any(options, our_names()):
+        import_custom_section(values)  # first, as it may bring a subclass of ours or take one of our names
+    if not faults.found and not _uses_any(values, our_names()):
         return None
     with faults.noted():
-        checked = check_options(options, is_train)
+        options = check_options(values, is_train)
     if faults.found:
-        _add_this_machines_faults(options, args.launcher, faults)
+        _add_this_machines_faults(values, args.launcher, faults)
     faults.raise_any(args.opt)
-    return checked
+    return options
 
 
 def _uses_any(options: Any, names: Collection[str]) -> bool:
@@ -53,69 +52,79 @@ def _uses_any(options: Any, names: Collection[str]) -> bool:
     return named or any(_uses_any(value, names) for value in options.values())
 
 
-def _add_this_machines_faults(options: Options, launcher: str, faults: Faults) -> None:
+def _add_this_machines_faults(values: Section, launcher: str, faults: Faults) -> None:
     """Add what would stop the run next, so that one round of edits fixes everything."""
-    num_gpu = options.get("num_gpu", "auto")
+    num_gpu = values.get("num_gpu", "auto")
     if num_gpu == "auto" or isinstance(num_gpu, int):
         with faults.noted():
             gpus_per_process(num_gpu, launcher)
-    sets = options.get("datasets")
-    for name, section in sets.items() if isinstance(sets, dict) else ():
-        if isinstance(section, dict) and str(section.get("type")) in DATASET_SETTINGS:
+    sets = section_of(values, "datasets")
+    for name in sets:
+        section = section_of(sets, name)
+        if str(section.get("type")) in DATASET_SETTINGS:
             for key, root in section.items():
                 is_place = str(key).startswith(("dataroot", "meta_info")) and isinstance(root, str)
                 if is_place and not Path(root).expanduser().exists():
                     faults.add(f"datasets.{name}.{key}: {root} does not exist")
 
 
-def try_model(opt: Options, faults: Faults) -> None:
-    """Build the networks, the optimisers and the losses, without logging."""
-    level, model = logger.level, lookup("MODEL", opt["model_type"], "model_type")
+def try_model(options: Options, opt: Mapping[str, Any]) -> list[str]:
+    """Build the networks, the optimisers and the losses, without logging. Return what went wrong."""
+    faults = Faults()
+    level = logger.level
     logger.setLevel(logging.ERROR)
     try:
         with faults.noted():
-            if issubclass(model, DehazeModel):
-                _try_training(opt, model, faults) if opt["is_train"] else starting_network(opt)
-            elif path := opt["path"].get("pretrain_network_g"):
-                read_checkpoint(path, opt["path"].get("param_key_g"))
+            if not isinstance(options, DehazeOptions):
+                if path := opt["path"].get("pretrain_network_g"):
+                    read_checkpoint(path, opt["path"].get("param_key_g"))
+            elif opt["is_train"]:
+                _try_training(options, opt.get("code_may_differ", False), faults)
+            else:
+                starting_network(options, "g", is_train=False)
     finally:
         logger.setLevel(level)
+    return faults.found
 
 
-def _try_training(opt: Options, model: type[DehazeModel], faults: Faults) -> None:
-    settings = train_settings(model.Settings, opt)
-    for name in network_names(opt):
+def _try_training(options: DehazeOptions, code_may_differ: bool, faults: Faults) -> None:
+    settings = options.training
+    for name in options.networks:
         with faults.noted():
-            network, section = starting_network(opt, name)
-            network.to("cuda" if opt["num_gpu"] else "cpu")
-            if name == "g":  # only the weights may tell which network it is
-                faults.add(*batch_faults(opt["datasets"], opt["train"], section["type"], adapt(network).contract))
+            network, section = starting_network(options, name, True, code_may_differ)
+            network.to("cuda" if options.num_gpu else "cpu")
+            if name == "g":  # only the weights may tell which network it is, and only a trial what sizes it takes
+                faults.add(*misfits(options.datasets, settings, section["type"], adapt(network).contract))
             if name in settings.optimizers:
                 Optimizer(network, settings.optimizers[name], f"train.optim_{name}")
-            for data in training_sets(opt["datasets"]).values() if name == "d" and settings.adversarial else ():
-                try_crops(network, data)
+            if name == "d" and settings.adversarial:
+                for data in options.training_sets.values():
+                    try_crops(network, data)
     build_objective(settings.losses, settings.adversarial)
 
 
-def refuse_inputs_within(root: Path, opt: Options) -> None:
+def refuse_inputs_within(root: Path, opt: Mapping[str, Any]) -> None:
     files = [value for key, value in opt["path"].items() if key.startswith(("pretrain_network", "resume_state"))]
-    for path in (*files, *(place for section in opt["datasets"].values() for place in places(section))):
+    folders = [place for section in opt["datasets"].values() for place in places(section)]
+    for path in files + folders:
         if isinstance(path, str) and Path(path).exists() and Path(path).resolve().is_relative_to(root.resolve()):
             raise CasdyfError(f"{path} lies in {root}, which a new run moves aside. Choose another name.")
 
 
-def leave_out_test_scenes(opt: Options, datasets: dict[str, Any], key: str) -> bool:
+def leave_out_test_scenes(options: Options, datasets: Mapping[str, Any], key: str) -> bool:
     """Drop from the training set `key` what a set in `test_sets` shows too. Return whether there was any such scene."""
-    training, whole = datasets[key], len(datasets[key])
+    training = datasets[key]
     if not hasattr(training, "leave_out") or training.settings.keep_test_scenes:
         return False
-    named = {section["name"]: datasets[at] for at, section in opt["datasets"].items() if section["phase"] != "train"}
-    tests = {name: x for name, x in named.items() if name in opt["test_sets"] and hasattr(x, "leave_out")}
-    if opt["test_sets"] and not tests:
+    scored = {settings.name: datasets[at] for at, settings in options.scored_sets.items()}
+    tests = {name: x for name, x in scored.items() if name in options.test_sets and hasattr(x, "leave_out")}
+    if options.test_sets and not tests:
         logger.info("None of test_sets is among the validation sets, so no test scene is left out of training.")
     remedy = f"To train on them, set datasets.{key}.keep_test_scenes: true."
+    whole = len(training)
     for name, dataset in tests.items():
-        scenes, before = on_first_rank(partial(shared_scenes, training, dataset)), len(training)
+        before = len(training)
+        scenes = on_first_rank(partial(shared_scenes, training, dataset))
         training.leave_out(scenes)
         if not len(training):
             raise CasdyfError(f"Every training scene is also in the test set {name}. {remedy}")

@@ -5,11 +5,11 @@ import os
 import subprocess
 import sys
 import time
-from typing import Any
 
 import torch
 from torch import distributed
 
+from ..models.options import DistParams
 from ..utils.devices import gpu_fault
 from ..utils.errors import CasdyfError
 
@@ -39,17 +39,18 @@ def _own_gpu(launcher: str) -> int:
     return int(rank) % max(torch.cuda.device_count(), 1)
 
 
-def join_processes(launcher: str, on_gpu: bool, dist_params: dict[str, Any]) -> None:
+def join_processes(launcher: str, on_gpu: bool, dist_params: DistParams) -> None:
     """Start the process group. BasicSR's way needs NCCL, picks the GPU by global rank, and forces slow `spawn`."""
     if distributed.is_initialized():  # a script that trains and then tests
         return
-    backend = "cpu:gloo,cuda:nccl" if on_gpu and dist_params["backend"] == "nccl" else "gloo"
+    backend = "cpu:gloo,cuda:nccl" if on_gpu and dist_params.backend == "nccl" else "gloo"
     if launcher == "slurm":
-        os.environ.update(_variables_from_slurm(dist_params["port"]))
+        os.environ.update(_variables_from_slurm(dist_params.port))
     if "LOCAL_RANK" not in os.environ:
         raise CasdyfError("--launcher pytorch works under torchrun: torchrun --nproc_per_node=N -m basicsr.train ...")
     if on_gpu:
-        local_rank, gpus = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
+        local_rank = int(os.environ["LOCAL_RANK"])
+        gpus = torch.cuda.device_count()
         if local_rank >= gpus and backend != "gloo":
             raise CasdyfError(f"This machine has {gpus} GPUs: lower --nproc_per_node.")
         torch.cuda.set_device(local_rank % gpus)
@@ -60,12 +61,12 @@ def join_processes(launcher: str, on_gpu: bool, dist_params: dict[str, Any]) -> 
 def _variables_from_slurm(port: int | None) -> dict[str, str]:
     """Return what torchrun would set. BasicSR's way divides by the number of GPUs, which may be 0."""
     try:
-        rank, ranks, nodes = (os.environ[f"SLURM_{name}"] for name in ("PROCID", "NTASKS", "NODELIST"))
+        rank, tasks, nodes = (os.environ[f"SLURM_{name}"] for name in ("PROCID", "NTASKS", "NODELIST"))
         host = subprocess.check_output(["scontrol", "show", "hostname", nodes], text=True).split()[0]
     except (LookupError, OSError, subprocess.CalledProcessError) as error:
         raise CasdyfError(f"--launcher slurm works under srun, with scontrol on the PATH: {error!r}") from error
     master = {"MASTER_ADDR": host, "MASTER_PORT": str(port or os.environ.get("MASTER_PORT", 29500))}
-    return master | {"RANK": rank, "WORLD_SIZE": ranks, "LOCAL_RANK": str(_own_gpu("slurm"))}
+    return master | {"RANK": rank, "WORLD_SIZE": tasks, "LOCAL_RANK": str(_own_gpu("slurm"))}
 
 
 def note_failure(_: object, error: BaseException | None, __: object) -> None:

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from basicsr.utils import MessageLogger
 from basicsr.utils.logger import initialized_logger
@@ -31,7 +30,8 @@ class RunLog:
         for handler in (console, self._early):
             _add(handler)
         logger.addFilter(self._drop_false_warning)
-        self._level, self._propagate = logger.level, logger.propagate
+        self._level = logger.level
+        self._propagate = logger.propagate
         logger.setLevel(logging.INFO if ranks.rank() == 0 else logging.ERROR)
         logger.propagate = False
         initialized_logger[logger.name] = True
@@ -71,7 +71,9 @@ def supply_wandb_ids(opt: dict[str, Any], cleanup: ExitStack) -> None:
     if (opt["logger"].get("wandb") or {}).get("project") and ranks.rank() == 0:
         import wandb
 
-        cleanup.enter_context(patch.object(wandb.util, "generate_id", lambda: secrets.token_hex(4), create=True))
+        if not hasattr(wandb.util, "generate_id"):
+            vars(wandb.util)["generate_id"] = lambda: secrets.token_hex(4)
+            cleanup.callback(delattr, wandb.util, "generate_id")
         cleanup.push(lambda _, error, __: wandb.finish(int(error is not None)))
 
 

@@ -1,13 +1,13 @@
 """BasicSR's `parse_options` for our runs: the same arguments and keys, checked before anything is created."""
 
 import argparse
-import copy
 import os
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..models.options import Options
 from ..utils import ranks
 from ..utils.errors import CasdyfError
 from .launch import gpus_per_process, join_processes
@@ -51,38 +51,44 @@ def parse_arguments(arguments: Sequence[str] | None = None, is_train: bool = Tru
     return args
 
 
-def run_name(options: dict[str, Any], args: argparse.Namespace) -> str:
+def run_name(options: Options, args: argparse.Namespace) -> str:
     """Return the name of the run's folder."""
-    name = options["name"]
-    return f"debug_{name}" if args.debug and not name.startswith("debug") else name
+    return f"debug_{options.name}" if args.debug and not options.name.startswith("debug") else options.name
 
 
-def runtime_options(options: dict[str, Any], args: argparse.Namespace, is_train: bool) -> dict[str, Any]:
-    """Add what BasicSR's loops expect beyond the file. This starts the process group, to agree on the seed."""
+def runtime_options(given: Options, args: argparse.Namespace, is_train: bool) -> tuple[dict[str, Any], Options]:
+    """Return BasicSR's dict, with what its loops expect beyond the file, and the same options as a typed object.
+
+    This starts the process group, so that the ranks can agree on the seed.
+    """
     for key in _SET_AT_THE_START:
-        if key in options:
+        if key in (given.model_extra or {}):
             remedy = "Remove it, and pass --auto_resume to resume" if key == "auto_resume" else "Remove or rename it"
             raise CasdyfError(f"{args.opt}: BasicSR sets {key} itself, so it is no key of an option file. {remedy}.")
-    opt = copy.deepcopy(options)
-    opt["name"] = run_name(options, args)
-    opt["num_gpu"] = gpus_per_process(opt["num_gpu"], args.launcher)
-    opt["dist"] = args.launcher != "none"
-    if opt["dist"]:
-        join_processes(args.launcher, bool(opt["num_gpu"]), opt["dist_params"])
-    opt |= {"rank": ranks.rank(), "world_size": ranks.world_size(), "is_train": is_train}
-    if opt["manual_seed"] is None:
-        opt["manual_seed"] = ranks.gather(secrets.randbelow(2**31))[0]
-    for key, dataset in opt["datasets"].items():
-        dataset |= {"phase": key.split("_")[0], "scale": 1}
-    if args.debug and is_train:  # BasicSR also does this to any run with "debug" in its name
-        opt["logger"] |= {"print_freq": 1, "save_checkpoint_freq": 8}
-        if opt.get("val"):
-            opt["val"]["val_freq"] = 8
+    options = given.model_copy(deep=True)
+    options.name = run_name(given, args)
+    options.num_gpu = gpus_per_process(given.num_gpu, args.launcher)
+    is_distributed = args.launcher != "none"
+    if is_distributed:
+        join_processes(args.launcher, bool(options.num_gpu), options.dist_params)
+    if options.manual_seed is None:
+        options.manual_seed = ranks.gather(secrets.randbelow(2**31))[0]
+
+    opt = options.as_dict()
+    opt["datasets"] = {key: settings.as_basicsr() for key, settings in options.datasets.items()}
+    opt |= {"dist": is_distributed, "rank": ranks.rank(), "world_size": ranks.world_size(), "is_train": is_train}
     _place_under_working_directory(opt)
     state = opt["path"].get("resume_state")
     if args.start_over and state and Path(state).resolve().parent == Path(opt["path"]["training_states"]).resolve():
         raise CasdyfError(f"--start_over moves a run aside, and path.resume_state continues it from {state}. Drop one.")
-    return opt
+    return opt, options
+
+
+def shorten_intervals(opt: dict[str, Any]) -> None:
+    """Do what --debug asks for. BasicSR also does this to any run with "debug" in its name."""
+    opt["logger"] |= {"print_freq": 1, "save_checkpoint_freq": 8}
+    if opt.get("val"):
+        opt["val"]["val_freq"] = 8
 
 
 def _place_under_working_directory(opt: dict[str, Any]) -> None:

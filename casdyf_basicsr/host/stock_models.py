@@ -10,11 +10,12 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..archs import Network
-from ..data.stages import stages_of
+from ..data.settings import LoaderSettings
 from ..fast import accelerate
+from ..models.settings import TrainSettings
 from ..models.sync_batch_norm import convert_sync_batch_norm
-from ..runs.settings import TrainSettings, wants_sync_batch_norm
 from ..utils.errors import CasdyfError
+from ..utils.ranks import wants_sync_batch_norm
 from ..weights import load_weights, read_checkpoint
 
 logger = logging.getLogger("basicsr")
@@ -32,8 +33,10 @@ def with_repairs(stock_model: type) -> type:
 
 def point_at_resumed_networks(opt: dict[str, Any], state: dict[str, Any]) -> None:
     """Each network loads the file saved with `state`, but those in `path.ignore_resume_networks` start as new."""
-    paths, checkpoint = opt["path"], Path(state["checkpoints"]["g"])
-    own_folder, paths["models"] = paths["models"], str(checkpoint.parent)  # the state may be another run's
+    paths = opt["path"]
+    checkpoint = Path(state["checkpoints"]["g"])
+    own_folder = paths["models"]
+    paths["models"] = str(checkpoint.parent)  # the state may be another run's
     check_resume(opt, state["iter"])
     paths["models"] = own_folder
     if "network_g" not in (paths.get("ignore_resume_networks") or ()):
@@ -84,11 +87,11 @@ class _Repairs:
             return net
         devices = [torch.cuda.current_device()] if self.device.type == "cuda" else None
         ours = isinstance(net, Network) and self.is_train
-        batch = min(stage.batch for stage in stages_of(self.opt["datasets"]["train"])) if ours else 0
-        if ours and wants_sync_batch_norm(
-            self.opt["train"].get("sync_batch_norm", "auto"), batch, self.opt["world_size"]
-        ):
-            convert_sync_batch_norm(net)
+        if ours:
+            stages = LoaderSettings.model_construct(**self.opt["datasets"]["train"]).stages
+            setting = self.opt["train"].get("sync_batch_norm", "auto")
+            if wants_sync_batch_norm(setting, min(stage.batch for stage in stages), self.opt["world_size"]):
+                convert_sync_batch_norm(net)
         unused = ours or self.opt.get("find_unused_parameters", False)  # most losses leave the smaller outputs unused
         return DistributedDataParallel(net, devices, broadcast_buffers=False, find_unused_parameters=unused)
 

@@ -130,7 +130,7 @@ def _start(is_train: bool) -> Any:
 def _refuse_missing_classes() -> None:
     """Check another project's file, before BasicSR moves an earlier run aside. If we can't read it, BasicSR may."""
     from ..config import read_options
-    from ..config.schema import missing_classes
+    from ..config.checking import missing_classes
 
     for path in _option_files():
         faults = Faults()

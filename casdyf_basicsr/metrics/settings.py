@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from ..utils.checked import Checked
+from ..utils.marks import Mark
 
 DEFAULT_METRICS: dict[str, Any] = {
     "psnr": {"type": "calculate_dehaze_psnr"},
@@ -28,7 +29,7 @@ MetricSections = Annotated[dict[str, dict[str, Any] | None], BeforeValidator(_as
 
 
 class ValidationSettings(Checked):
-    val_freq: PositiveInt = 5000
+    val_freq: Annotated[PositiveInt, Mark.NOT_THE_RECIPE, Mark.COUNTS_STEPS] = 5000
     """Steps between validations. The end of a run is always validated."""
     save_img: bool = False
     """Save the results as PNG."""

@@ -1,13 +1,10 @@
 """The losses of adversarial training, as BasicSR's SRGANModel has them."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
 from ..archs import class_name
-from ..data.stages import stages_of
+from ..data.settings import LoaderSettings
 from ..utils.errors import CasdyfError, one_line
 from ..utils.modes import evaluating
 
@@ -33,10 +30,10 @@ def discriminator_losses(net_d: nn.Module, gan_loss: nn.Module, result: Tensor, 
     return losses
 
 
-def try_crops(discriminator: nn.Module, data: Mapping[str, Any]) -> None:
+def try_crops(discriminator: nn.Module, settings: LoaderSettings) -> None:
     """Refuse a crop of a training set that it can't take. Many take one size, and a later stage may be days away."""
     device = next(discriminator.parameters()).device
-    for crop in filter(None, (stage.crop or data.get("gt_size") for stage in stages_of(data))):
+    for crop in filter(None, (stage.crop or getattr(settings, "gt_size", None) for stage in settings.stages)):
         height, width = (crop, crop) if isinstance(crop, int) else crop
         try:
             with torch.no_grad(), evaluating(discriminator):

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..metrics.real_haze import BLACK, VISIBLE
-from ..runs.settings import TrainSettings
 from .dehaze_model import DehazeModel
+from .settings import TrainSettings
 
 REAL = "train_real"
 _CELLS = 16  # a side of the grid on which haze and contrast are measured
@@ -45,13 +45,16 @@ class MeanTeacherModel(DehazeModel):
 
     @classmethod
     def option_faults(cls, options: Mapping[str, Any]) -> list[str]:
-        faults, datasets = super().option_faults(options), options.get("datasets")
+        faults = super().option_faults(options)
+        datasets = options.get("datasets")
         if not (isinstance(datasets, Mapping) and datasets.get(REAL)):
             faults.append(f"datasets.{REAL}: {cls.__name__} needs it, as a PairedHazeDataset with only dataroot_lq")
         return faults
 
     def compute_losses(self, batch: dict[str, Any]) -> dict[str, Tensor]:
-        losses, photos, settings = super().compute_losses(batch), batch[REAL]["lq"], self.settings
+        losses = super().compute_losses(batch)
+        photos = batch[REAL]["lq"]
+        settings = self.settings
         if "g" not in self.networks_to_update():  # a discriminator learns alone
             return losses
         assert self.net_g_ema is not None

@@ -13,10 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..runs.settings import OptimizerSettings, ParamGroup
 from ..utils import ranks
 from ..utils.checked import check_arguments, unknown
 from ..utils.errors import CasdyfError, one_line
+from .settings import OptimizerSettings, ParamGroup
 
 logger = logging.getLogger("basicsr")
 _LIBRARY = {"SOAP": "casdyf_basicsr.models.soap.SOAP", "Muon": "pytorch_optimizer.Muon"}
@@ -24,7 +24,8 @@ _LIBRARY = {"SOAP": "casdyf_basicsr.models.soap.SOAP", "Muon": "pytorch_optimize
 
 def matching(network: nn.Module, patterns: Sequence[str], at: str) -> list[list[nn.Parameter]]:
     """Return the parameters that each pattern is the first to match."""
-    left, found = dict(network.named_parameters()), []
+    left = dict(network.named_parameters())
+    found = []
     for pattern in patterns:
         if not (names := [name for name in left if fnmatchcase(name, pattern)]):
             parts = ", ".join(dict.fromkeys(name.partition(".")[0] for name in left)) or "none is left"
@@ -55,35 +56,22 @@ class Optimizer:
     """The optimiser of `train.optim_NAME`. Building it freezes the parameters that its groups say to."""
 
     def __init__(self, network: nn.Module, settings: OptimizerSettings, at: str) -> None:
-        kind, arguments, rules = optimizer_class(settings, at), settings.arguments, settings.param_groups or []
-        matched = matching(network, [rule.params for rule in rules], f"{at}.param_groups")
-        rule_of = {parameter: index for index, its in enumerate(matched) for parameter in its}
-        for parameter, index in rule_of.items():
-            parameter.requires_grad_(parameter.requires_grad and not rules[index].frozen)
+        self.at = at
+        kind = optimizer_class(settings, at)
+        groups = _parameter_groups(network, settings, at)
         self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        if not self.parameters:
-            raise CasdyfError(f"{at}: the network has no parameter that is not frozen")
-        self.at, device = at, self.parameters[0].device
+        self.peaks = [group["lr"] for group in groups]
+        """Each group's `lr`, where its schedule starts."""
         self.is_fused = kind in (torch.optim.Adam, torch.optim.AdamW)
         """It skips a step on the device, so it never waits for the GPU and can be part of a CUDA graph."""
-        if self.is_fused:
-            fixed = {"fused": True, "capturable": device.type == "cuda"}
-            if overridden := [key for key in fixed if arguments.get(key, fixed[key]) != fixed[key]]:
-                raise CasdyfError(f"{at}.{overridden[0]}: it is always {fixed[overridden[0]]} here, so delete the key")
-            arguments |= fixed
-
-        groups: dict[tuple[int, bool], dict[str, Any]] = {}
-        for parameter in self.parameters:
-            index, use_muon = rule_of.get(parameter, -1), settings.type == "Muon" and parameter.ndim > 1
-            if (index, use_muon) not in groups:
-                groups[index, use_muon] = _group(settings, rules[index] if index >= 0 else None, use_muon)
-            groups[index, use_muon]["params"].append(parameter)
-        self.peaks = [group["lr"] for group in groups.values()]
+        device = self.parameters[0].device
+        arguments = _fused(settings.arguments, device, at) if self.is_fused else settings.arguments
         self._rates = [torch.zeros((), device=device) for _ in groups] if self.is_fused else []
-        self._layout = None if self.is_fused and not rules else repr([settings.type, *map(_shapes, groups.values())])
+        is_plain_adam = self.is_fused and not settings.param_groups
+        self._layout = None if is_plain_adam else repr([settings.type, *map(_shapes, groups)])
         try:
-            _try(kind, arguments, list(groups.values()))
-            self.inner = kind(list(groups.values()), **arguments)
+            _try(kind, arguments, groups)
+            self.inner = kind(groups, **arguments)
         except Exception as error:  # optimisers check their arguments and gradients by crashing on them
             raise CasdyfError(f"{at}: {settings.type} can't train this network here: {one_line(error)}") from error
         _refuse_swallowed_keys(self.inner, settings, at)
@@ -170,9 +158,10 @@ def _refuse_swallowed_keys(optimizer: Any, settings: OptimizerSettings, at: str)
     """Many optimisers take `**kwargs` and never read them, and every one lets a group have any key."""
     known: set[object] = set(vars(optimizer))
     for kind in type(optimizer).__mro__:
+        known |= inspect.signature(kind.__init__).parameters.keys()  # type: ignore[misc]
         for method in map(inspect.unwrap, vars(kind).values()):
-            if inspect.isfunction(method):  # it may take the key as an argument, or look it up in a group
-                known |= {*inspect.signature(method).parameters, *method.__code__.co_consts}
+            if inspect.isfunction(method):  # it may look the key up in a group
+                known |= set(method.__code__.co_consts)
     given = dict.fromkeys(settings.arguments, at)
     if any(rule.weight_decay for rule in settings.param_groups or []):
         given["weight_decay"] = f"{at}.param_groups"
@@ -181,6 +170,35 @@ def _refuse_swallowed_keys(optimizer: Any, settings: OptimizerSettings, at: str)
             raise CasdyfError(
                 f"{place}: {settings.type} has no setting {key!r}. To drop an inherited key, set it to ~."
             )
+
+
+def _parameter_groups(network: nn.Module, settings: OptimizerSettings, at: str) -> list[dict[str, Any]]:
+    """Freeze the parameters that `param_groups` says to, and return the others in their groups."""
+    rules = settings.param_groups or []
+    matched = matching(network, [rule.params for rule in rules], f"{at}.param_groups")
+    rule_of = {parameter: rule for rule, parameters in zip(rules, matched, strict=True) for parameter in parameters}
+    groups: dict[tuple[int, bool], dict[str, Any]] = {}
+    for parameter in network.parameters():
+        rule = rule_of.get(parameter)
+        if rule and rule.frozen:
+            parameter.requires_grad_(False)
+        if parameter.requires_grad:
+            use_muon = settings.type == "Muon" and parameter.ndim > 1
+            key = (id(rule), use_muon)
+            if key not in groups:
+                groups[key] = _group(settings, rule, use_muon)
+            groups[key]["params"].append(parameter)
+    if not groups:
+        raise CasdyfError(f"{at}: the network has no parameter that is not frozen")
+    return list(groups.values())
+
+
+def _fused(arguments: dict[str, Any], device: torch.device, at: str) -> dict[str, Any]:
+    fixed = {"fused": True, "capturable": device.type == "cuda"}
+    for key, value in fixed.items():
+        if arguments.get(key, value) != value:
+            raise CasdyfError(f"{at}.{key}: it is always {value} here, so delete the key")
+    return arguments | fixed
 
 
 def _group(settings: OptimizerSettings, rule: ParamGroup | None, use_muon: bool) -> dict[str, Any]:
@@ -200,14 +218,19 @@ def _shapes(group: dict[str, Any]) -> list[list[int]]:
 
 def _try(kind: Any, arguments: dict[str, Any], groups: list[dict[str, Any]]) -> None:
     """Step small stand-ins for the parameters, and load the state back as resuming does."""
-    if not arguments.get("fused"):
-        sizes = [{(2,) * parameter.ndim for parameter in group["params"]} for group in groups]
-        small = [g | {"params": [torch.ones(size) for size in its]} for g, its in zip(groups, sizes, strict=True)]
-        for parameter in (parameter for group in small for parameter in group["params"]):
-            parameter.grad = parameter.requires_grad_().detach().clone()
-        with torch.random.fork_rng(devices=[]):
-            optimizer = kind(small, **copy.deepcopy(arguments))
-            _begin_training(optimizer)
-            optimizer.step()
-        torch.save(optimizer.state_dict(), file := io.BytesIO())
-        optimizer.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    if arguments.get("fused"):
+        return
+    stand_ins = []
+    for group in groups:
+        shapes = {(2,) * parameter.ndim for parameter in group["params"]}
+        parameters = [torch.ones(shape, requires_grad=True) for shape in shapes]
+        for parameter in parameters:
+            parameter.grad = torch.ones_like(parameter)
+        stand_ins.append(group | {"params": parameters})
+    with torch.random.fork_rng(devices=[]):
+        optimizer = kind(stand_ins, **copy.deepcopy(arguments))
+        _begin_training(optimizer)
+        optimizer.step()
+    file = io.BytesIO()
+    torch.save(optimizer.state_dict(), file)
+    optimizer.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))

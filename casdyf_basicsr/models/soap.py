@@ -49,7 +49,11 @@ class SOAP(torch.optim.Optimizer):
 
         A parameter without a gradient stays as it is. Its moments, which are part of a stack, see a gradient of zero.
         """
-        stacks = [(its, self.state[its[0]], group) for group in self.param_groups for its in _by_shape(group["params"])]
+        stacks = [
+            (parameters, self.state[parameters[0]], group)
+            for group in self.param_groups
+            for parameters in _by_shape(group["params"])
+        ]
         if not all(state for _, state, _ in stacks):  # the first gradient only gives the bases
             for parameters, state, group in stacks:
                 state.update(_first_state(_gradient(parameters), group))
@@ -60,7 +64,7 @@ class SOAP(torch.optim.Optimizer):
             self._without_grad = without_grad
             device = stacks[0][0][0].device
             self._rates = [torch.zeros(2, device=device) for _ in self.param_groups]
-            rates = {id(group): its for group, its in zip(self.param_groups, self._rates, strict=True)}
+            rates = {id(group): rate for group, rate in zip(self.param_groups, self._rates, strict=True)}
             update = partial(_update, [(*stack, rates[id(stack[2])]) for stack in stacks])
             self._update = fast.Replayed(update) if fast.fast_gpu_path(device) else update
         for group, (step_size, decay) in zip(self.param_groups, self._rates, strict=True):
@@ -94,7 +98,9 @@ def _first_state(grad: Tensor, group: State) -> State:
 
 def _update(stacks: list[tuple[list[Tensor], State, State, Tensor]]) -> None:
     for parameters, state, group, (step_size, decay) in stacks:
-        grad, (beta1, beta2), bases = _gradient(parameters), group["betas"], state["bases"]
+        grad = _gradient(parameters)
+        beta1, beta2 = group["betas"]
+        bases = state["bases"]
         state["mean"].lerp_(grad, 1 - beta1)
         state["square"].lerp_(_rotated(grad, bases).square(), 1 - beta2)
         direction = _rotated(state["mean"], bases) / state["square"].sqrt().add_(group["eps"])

@@ -59,7 +59,9 @@ def _statistics(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     # In float64, since the variance comes back as a small difference of large squares.
     sums = torch.stack([torch.ones_like(mean), mean, variance + mean**2]) * (x.numel() // x.shape[1])
     ranks.sum_(sums)
-    count, mean, square = sums[0], sums[1] / sums[0], sums[2] / sums[0]
+    count = sums[0]
+    mean = sums[1] / count
+    square = sums[2] / count
     return mean.to(exact), (square - mean**2).clamp(min=0).to(exact), count.to(exact)
 
 
@@ -68,9 +70,15 @@ class _Normalise(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, gain: Tensor | None, bias: Tensor | None, mean: Tensor, variance: Tensor, count: Tensor,
+        ctx: Any,
+        x: Tensor,
+        gain: Tensor | None,
+        bias: Tensor | None,
+        mean: Tensor,
+        variance: Tensor,
+        count: Tensor,
         eps: float,
-    ) -> Tensor:  # fmt: skip
+    ) -> Tensor:
         ctx.save_for_backward(x, gain, mean, (variance + eps).rsqrt(), count)
         return F.batch_norm(x, mean, variance, gain, bias, training=False, eps=eps)
 
@@ -78,9 +86,11 @@ class _Normalise(torch.autograd.Function):
     @first_order_only
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, gain, mean, scale, count = ctx.saved_tensors
-        per_channel, summed = (-1, *[1] * (x.dim() - 2)), _all_but_channels(x)
+        per_channel = (-1, *[1] * (x.dim() - 2))
+        summed = _all_but_channels(x)
         standard = (x - mean.view(per_channel)).mul_(scale.view(per_channel))
-        grad_gain, grad_bias = (standard * grad).sum(summed), grad.sum(summed, dtype=mean.dtype)
+        grad_gain = (standard * grad).sum(summed)
+        grad_bias = grad.sum(summed, dtype=mean.dtype)
 
         # The input's gradient takes every rank's sums. The gain's and bias's are averaged later, like any other.
         means = torch.stack([grad_gain, grad_bias]) / count

@@ -16,8 +16,9 @@ from .. import fast
 from ..archs import adapt, class_name, declared, split_outputs
 from ..archs.spec import Network
 from ..data.batch import Batch, DeviceBatch
-from ..runs.settings import TrainSettings, suffix
 from ..utils.errors import CasdyfError
+from ..utils.network_keys import suffix
+from .settings import TrainSettings
 from .sync_batch_norm import has_sync_batch_norm
 from .update import MOST_LOSSES, GuardedUpdate
 
@@ -35,37 +36,31 @@ class TrainStep:
     """Minimises the sum of `compute_losses`. `known_losses` says that a CUDA graph can record them."""
 
     def __init__(
-        self, networks: Mapping[str, nn.Module], ema: nn.Module | None, own: Sequence[Tensor], settings: TrainSettings,
-        compute_losses: Callable[[Batch], Losses], known_losses: bool,
-    ) -> None:  # fmt: skip
-        network, self.settings, self.compute_losses = adapt(networks["g"]), settings, compute_losses
-        self.device = next(network.parameters()).device
-        on_gpu = self.device.type == "cuda"
-        automatic = "fp16" if on_gpu and network.contract.half else "fp32"
-        self.precision = automatic if settings.precision == "auto" else settings.precision
-        self.update = GuardedUpdate(networks, ema, own, settings, self.precision == "fp16")
-
-        known_to_replay = network.contract.graphs and not fast.find_changes(networks["g"]).changes
-        # NCCL in a graph has been tried with one rank only, so synchronised BatchNorm gets none unless asked.
-        suits = known_to_replay and known_losses and not settings.compile and not has_sync_batch_norm(network)
-        wanted = suits and fast.fast_gpu_path(self.device) if settings.cuda_graph == "auto" else settings.cuda_graph
-        # A graph would replay one network's turn on every step.
-        self.graphed = on_gpu and bool(wanted) and len(settings.optimizers) == 1
-
-        self._blocks = set(fast.blocks_of(networks["g"]) if settings.recompute else ())
-        if settings.recompute and not self._blocks:
-            name = class_name(networks["g"])
-            raise CasdyfError(f"train.recompute: {name} has no ModuleList or Sequential of blocks.")
-        if self._blocks and self.graphed and not known_to_replay:
-            raise CasdyfError("train.cuda_graph: with train.recompute, a graph can't repeat this network's dropout.")
-        self._compiled = None
-        if settings.compile:  # which fuses the plain network in its own way
-            with fast.recomputing(self._blocks, preserve_rng_state=not self.graphed):
-                self._compiled = torch.compile(fast.with_twins(network, unchanged=set()))
+        self,
+        networks: Mapping[str, nn.Module],
+        ema: nn.Module | None,
+        own: Sequence[Tensor],
+        settings: TrainSettings,
+        compute_losses: Callable[[Batch], Losses],
+        known_losses: bool,
+    ) -> None:
         self.networks = {**networks} if ema is None else {**networks, "g_ema": ema}
-        self._cast, self.batch = fast.SharedCast(), DeviceBatch(self.device)
-        self._trained: Collection[str] = list(settings.optimizers)
+        self.settings = settings
+        self.compute_losses = compute_losses
+        generator = adapt(networks["g"])
+        self.device = next(generator.parameters()).device
+        self.precision = self._choose_precision(generator)
+        self.update = GuardedUpdate(networks, ema, own, settings, scales_loss=self.precision == "fp16")
+        self.batch = DeviceBatch(self.device)
         self.loss_names: list[str] = []
+        self._cast = fast.SharedCast()
+        self._trained: Collection[str] = list(settings.optimizers)
+
+        is_replayable = generator.contract.graphs and not fast.find_changes(networks["g"]).changes
+        self.graphed = self._wants_graph(generator, is_replayable and known_losses)
+        self._blocks = self._blocks_to_recompute(is_replayable)
+        self._compiled = self._compile(generator) if settings.compile else None
+
         self._frozen_norms = {
             module
             for module in networks["g"].modules()
@@ -74,9 +69,41 @@ class TrainStep:
         self._frozen_batch_norm: bool | None = None
         self.freeze_batch_norm(False)
 
+    def _choose_precision(self, generator: Network) -> str:
+        if self.settings.precision != "auto":
+            return self.settings.precision
+        return "fp16" if self.device.type == "cuda" and generator.contract.half else "fp32"
+
+    def _wants_graph(self, generator: Network, is_known_to_work: bool) -> bool:
+        settings = self.settings
+        if self.device.type != "cuda" or len(settings.optimizers) > 1:  # a graph would replay one network's turn
+            return False
+        if settings.cuda_graph != "auto":
+            return settings.cuda_graph
+        # NCCL in a graph has been tried with one rank only, so synchronised BatchNorm gets none unless asked.
+        suits = is_known_to_work and not settings.compile and not has_sync_batch_norm(generator)
+        return suits and fast.fast_gpu_path(self.device)
+
+    def _blocks_to_recompute(self, is_replayable: bool) -> set[nn.Module]:
+        if not self.settings.recompute:
+            return set()
+        network = self.networks["g"]
+        blocks = set(fast.blocks_of(network))
+        if not blocks:
+            raise CasdyfError(f"train.recompute: {class_name(network)} has no ModuleList or Sequential of blocks.")
+        if self.graphed and not is_replayable:
+            raise CasdyfError("train.cuda_graph: with train.recompute, a graph can't repeat this network's dropout.")
+        return blocks
+
+    def _compile(self, generator: Network) -> Callable[..., Any]:
+        """Compile the plain network, and not its twins, since the compiler fuses operations in its own way."""
+        with fast.recomputing(self._blocks, preserve_rng_state=not self.graphed):
+            return torch.compile(fast.with_twins(generator, unchanged=set()))
+
     def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
         """Run the network `name`: accelerated, in the run's precision if it supports that, and with float32 outputs."""
-        network, restores = self.networks[name], name in ("g", "g_ema")
+        network = self.networks[name]
+        restores = name in ("g", "g_ema")
         dtype = _DTYPES[self.precision if restores or declared(network).half else "fp32"]
         network = adapt(network) if restores or hasattr(network, "contract") else network
         forward = self._compiled if name == "g" and self._compiled is not None else partial(fast.call, network)
@@ -119,6 +146,9 @@ class TrainStep:
 
     def run(self, trained: Collection[str] = ("g",)) -> None:
         """Take a step on the batch that was fed, and update the networks `trained`."""
+        if not trained or not set(trained) <= self.update.optimizers.keys():
+            known = list(self.update.optimizers)
+            raise CasdyfError(f"networks_to_update must return one or more of {known}, not {list(trained)}.")
         self._trained = trained
         for buffers in self.update.all_buffers:  # those made between two steps, which a graph would not see
             buffers.follow_assignments()
@@ -166,6 +196,9 @@ class TrainStep:
         if update.scales_loss:
             log["loss_scale"] = update.loss_scale
         return {name: value.item() for name, value in log.items()}
+
+    def wait_for_the_device(self) -> None:
+        self.update.skipped.item()
 
     def roll_back(self) -> bool:
         """Undo a step that raised, and return True, unless it has changed any weights."""

@@ -11,11 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..runs.settings import TrainSettings, suffix
 from ..utils import ranks
+from ..utils.network_keys import suffix
 from .buffers import Buffers, views
 from .ema import MovingAverage
 from .optimizers import Optimizer
+from .settings import TrainSettings
 
 MOST_LOSSES = 64
 _FIRST_LOSS_SCALE = 2.0**12
@@ -28,12 +29,19 @@ class GuardedUpdate:
     """Updates the trained networks from `bucket`: the losses, the statistics and the gradient, in one all-reduce."""
 
     def __init__(
-        self, networks: Mapping[str, nn.Module], ema: nn.Module | None, own: Sequence[Tensor], settings: TrainSettings,
+        self,
+        networks: Mapping[str, nn.Module],
+        ema: nn.Module | None,
+        own: Sequence[Tensor],
+        settings: TrainSettings,
         scales_loss: bool,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.settings = settings
         self.scales_loss = scales_loss
-        self.optimizers = {n: Optimizer(networks[n], its, f"train.optim_{n}") for n, its in settings.optimizers.items()}
+        self.optimizers = {
+            name: Optimizer(networks[name], section, f"train.optim_{name}")
+            for name, section in settings.optimizers.items()
+        }
         self.buffers = {name: Buffers.of(networks[name]) for name in self.optimizers}
         self.own_buffers = Buffers(own)
         self.all_buffers = [*self.buffers.values(), self.own_buffers]
@@ -51,9 +59,12 @@ class GuardedUpdate:
         self._used = [False] * len(self.parameters)
 
         self.grad_norms = {name: torch.zeros((), device=device) for name in self.optimizers}
-        self.good_steps, self.skipped, self.skipped_in_a_row = (torch.zeros((), device=device) for _ in range(3))
+        self.good_steps = torch.zeros((), device=device)
+        self.skipped = torch.zeros((), device=device)
+        self.skipped_in_a_row = torch.zeros((), device=device)
         self.loss_scale = torch.tensor(_FIRST_LOSS_SCALE if scales_loss else 1.0, device=device)
         self.half_applied = False
+        """Whether an error would now leave some weights updated, and others not."""
         self._ema = None if ema is None else MovingAverage(ema, networks["g"], settings.ema_decay)
 
     def begin_step(self) -> None:
@@ -88,11 +99,10 @@ class GuardedUpdate:
             parameter.grad = grad if used else None  # an optimiser leaves a parameter without one alone
 
         for name in names:
-            factor, optimizer = 1 / self.loss_scale, self.optimizers[name]
-            if name == "g" and self.settings.clip_grad_norm is not None:
-                factor = factor * (self.settings.clip_grad_norm / (self.grad_norms[name] + 1e-6)).clamp(max=1)
-            self._gradients[name].mul_(factor)
-            self.half_applied |= not optimizer.is_fused or len(optimizer.peaks) > 1  # or it is a single call
+            self._unscale_and_clip(name)
+            optimizer = self.optimizers[name]
+            is_a_single_call = optimizer.is_fused and len(optimizer.peaks) == 1
+            self.half_applied |= not is_a_single_call
             optimizer.step(good)
             self.half_applied = True
         for name, buffers in self.buffers.items():
@@ -109,7 +119,14 @@ class GuardedUpdate:
             self._adjust_loss_scale(good, overflowed=forward_finite & ~good)
         self.half_applied = False
 
+    def _unscale_and_clip(self, name: str) -> None:
+        factor = 1 / self.loss_scale
+        if name == "g" and self.settings.clip_grad_norm is not None:
+            factor = factor * (self.settings.clip_grad_norm / (self.grad_norms[name] + 1e-6)).clamp(max=1)
+        self._gradients[name].mul_(factor)
+
     def _adjust_loss_scale(self, good: Tensor, overflowed: Tensor) -> None:
+        """Halve it after an overflow, and double it after many good steps. An `if` would wait for the GPU."""
         self.good_steps.add_(good).mul_(~overflowed)
         doubles = self.good_steps >= _GOOD_STEPS_TO_DOUBLE
         self.good_steps *= ~doubles
@@ -128,7 +145,7 @@ class GuardedUpdate:
         state["update"] |= {"scales_loss": self.scales_loss, **{name: getattr(self, name).item() for name in _COUNTERS}}
         return state
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Load a training state, after the networks. One that it lacks joins the run here."""
         for buffers in self.all_buffers:
             buffers.before_forward()

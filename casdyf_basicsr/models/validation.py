@@ -4,7 +4,7 @@ import logging
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -23,10 +23,14 @@ from ..utils.errors import CasdyfError
 from ..utils.files import replacing
 from ..utils.progress import track
 from ..utils.stopping import StopRequest
+from ..utils.tables import write_csv
 from .normalisation import in_unit_range
 
 logger = logging.getLogger("basicsr")
-_PREVIEWS, _PREVIEW_SIDE = 4, 320  # a long run keeps hundreds of each in its TensorBoard log
+_PREVIEWS = 4  # a long run keeps hundreds of each in its TensorBoard log
+_PREVIEW_SIDE = 320
+MetricsFor = Callable[[bool], dict[str, Metric]]
+"""Gives the metrics for images that have a clear partner, or for those that don't."""
 
 
 @dataclass(frozen=True)
@@ -42,64 +46,110 @@ class _Scored:
 
 @dataclass
 class Validation:
+    """One scoring of one data set."""
+
+    dataset: Any
     restorer: Restorer
     settings: ValidationSettings
     training: bool
     picture_folder: Path | None
     metrics: dict[str, Metric] = field(default_factory=dict, init=False)
     """After `run`: those that scored the set."""
-    pictures: list[np.ndarray] = field(default_factory=list, init=False)
-    """After `run`, in training: a few small RGB pictures, each of the hazy image, the result and the clear one."""
+    scores: dict[str, float] = field(default_factory=dict, init=False)
+    """After `run`: the scores of the whole set, and their parts. They are NaN if any result was not finite."""
     _scored: list[_Scored] = field(default_factory=list, init=False)
     _unnamed: dict[int, Path] = field(default_factory=dict, init=False)
 
-    def run(self, dataset: Any, stop: StopRequest) -> list[tuple[str, Scores]]:
-        """Return each image's path and scores, on every rank. They are of no use if any rank set `stop`."""
-        indices: Iterable[int] = range(ranks.rank(), len(dataset), ranks.world_size())
-        if self.settings.pbar and ranks.rank() == 0:
-            indices = track(indices, dataset.opt["name"])
-        name, own = dataset.opt["name"], {}
-        metrics = cache(partial(metrics_for, self.settings.metrics, set_name=name))
-        try:
-            for index in indices:
-                if stop.reason is not None:
-                    break
-                own[index] = self._score(dataset, index, metrics)
-        except CasdyfError as error:
-            stop.reason = error
-        scored = dict(sorted(entry for share in ranks.gather(own) for entry in share.items()))
+    @property
+    def name(self) -> str:
+        return self.dataset.opt["name"]
+
+    def run(self, stop: StopRequest) -> None:
+        """Score the set, and give every rank all the scores. There are none if this rank has set `stop`."""
+        metrics = cache(partial(metrics_for, self.settings.metrics, set_name=self.name))
+        shares = ranks.gather(self._score_own_share(metrics, stop))
+        scored = dict(sorted(entry for share in shares for entry in share.items()))
         try:
             self._name_saved_results(scored)
         except CasdyfError as error:
             stop.reason = error
         if stop.reason is not None:
-            return []
-
+            return
         self._scored = list(scored.values())
         self.metrics = metrics(all(image.has_clear for image in self._scored))
-        self.pictures = [image.preview for image in scored.values() if image.preview is not None]
-        if left_out := [key for key, x in self.settings.metrics.items() if x is not None and key not in self.metrics]:
-            logger.info(f"{name} is not scored by {', '.join(left_out)}: it has no clear images, or is not in `sets`.")
-        for warning in (warning for image in self._scored for warning in image.warnings):
-            logger.warning(warning)
-        return [(image.hazy_path, self._image_scores(image)) for image in self._scored]
+        self.scores = self._set_scores()
+        self._log_remarks()
 
-    def set_scores(self) -> dict[str, float]:
-        """After `run`: the scores of the whole set, and their parts. They are NaN if any result was not finite."""
+    def report(self, best: Mapping[str, Any] | None = None, is_test_set: bool = False) -> None:
+        """Log the scores, each beside its `best` so far."""
+        lines = [f"Validation {self.name}"]
+        if is_test_set:
+            lines[0] += " (in test_sets, so it chooses no net_g_best.pth)"
+        if self.settings.self_ensemble > 1:
+            lines[0] += f" (self-ensemble ×{self.settings.self_ensemble})"
+        for metric, value in self.scores.items():
+            record = (best or {}).get(metric)
+            remark = f"\tBest: {record['value']:.4f} @ {record['iter']} iter" if record else ""
+            lines.append(f"\t # {metric}: {value:.4f}{remark}")
+        logger.info("\n".join(lines))
+
+    def draw(self, tb_logger: Any, step: int) -> None:
+        """Add the scores to TensorBoard, with a few pictures of the hazy image, the result and the clear one."""
+        for metric, value in self.scores.items():
+            tb_logger.add_scalar(f"metrics/{self.name}/{metric}", value, step)
+        previews = [image.preview for image in self._scored if image.preview is not None]
+        for number, picture in enumerate(previews, 1):
+            tb_logger.add_image(f"{self.name}/{number}", picture, step, dataformats="HWC")
+
+    def write_table(self, folder: Path) -> None:
+        """Write each image's scores."""
+        copies = self.settings.self_ensemble
+        remark = {"self_ensemble": copies} if copies > 1 else {}
+        rows = [{"image": image.hazy_path, **self._image_scores(image), **remark} for image in self._scored]
+        write_csv(folder / f"{self.name}.csv", rows)
+
+    def _score_own_share(self, metrics: MetricsFor, stop: StopRequest) -> dict[int, _Scored]:
+        indices: Iterable[int] = range(ranks.rank(), len(self.dataset), ranks.world_size())
+        if self.settings.pbar and ranks.rank() == 0:
+            indices = track(indices, self.name)
+        scored = {}
+        try:
+            for index in indices:
+                if stop.reason is not None:
+                    break
+                scored[index] = self._score(index, metrics)
+        except CasdyfError as error:
+            stop.reason = error
+        return scored
+
+    def _log_remarks(self) -> None:
+        asked = [name for name, section in self.settings.metrics.items() if section is not None]
+        if left_out := [name for name in asked if name not in self.metrics]:
+            names = ", ".join(left_out)
+            logger.info(f"{self.name} is not scored by {names}: it has no clear images, or is not in `sets`.")
+        for image in self._scored:
+            for warning in image.warnings:
+                logger.warning(warning)
+
+    def _set_scores(self) -> dict[str, float]:
         values = [image.values for image in self._scored if image.values is not None]
         if len(values) < len(self._scored):
             return dict.fromkeys(self.metrics, math.nan)
-        scores = (metric.set_scores([its[name] for its in values]) for name, metric in self.metrics.items())
-        return {name: score for its in scores for name, score in its.items()}
+        scores: dict[str, float] = {}
+        for name, metric in self.metrics.items():
+            scores |= metric.set_scores([of_image[name] for of_image in values])
+        return scores
 
     def _image_scores(self, image: _Scored) -> Scores:
         if image.values is None:
             return dict.fromkeys(self.metrics, math.nan)
         return {name: metric.image_score(image.values[name]) for name, metric in self.metrics.items()}
 
-    def _score(self, dataset: Any, index: int, metrics: Callable[[bool], dict[str, Metric]]) -> _Scored:
+    def _score(self, index: int, metrics: MetricsFor) -> _Scored:
+        dataset = self.dataset
         item = dataset[index]
-        path, has_clear = item.get("lq_path", str(index)), "gt" in item
+        path = item.get("lq_path", str(index))
+        has_clear = "gt" in item
         hazy = in_unit_range(item["lq"], dataset.opt)
         clear = in_unit_range(item["gt"], dataset.opt) if has_clear else None
         try:
@@ -108,12 +158,7 @@ class Validation:
             if self.training and isinstance(error, NonFiniteError):  # BatchNorm's statistics may yet settle
                 return _Scored(path, item.get("gt_path"), has_clear, None)
             raise CasdyfError(f"{path}: {error}") from error
-        if self.picture_folder is not None and (not self.training or index < self.settings.max_saved_images):
-            if "result_name" in item:
-                target = self._target(item["result_name"])
-            else:
-                target = self._unnamed[index] = self.picture_folder / f".unnamed-{index}.png"
-            write_photo(target, Photo(to_array(result)))
+        self._save_result(index, item.get("result_name"), result)
         sample = Sample(result, hazy, clear, _name_in_set(path, dataset.opt), self.restorer.device)
         warnings = [
             x for metric in metrics(has_clear).values() for x in metric.check_image(sample.name, *hazy.shape[1:])
@@ -122,6 +167,13 @@ class Validation:
         previewed = self.training and index % math.ceil(len(dataset) / _PREVIEWS) == 0
         preview = _preview(hazy, result, clear) if previewed else None
         return _Scored(path, item.get("gt_path"), has_clear, values, warnings, preview)
+
+    def _save_result(self, index: int, name: str | None, result: Tensor) -> None:
+        if self.picture_folder is None or (self.training and index >= self.settings.max_saved_images):
+            return
+        if name is None:
+            self._unnamed[index] = self.picture_folder / f".unnamed-{index}.png"
+        write_photo(self._unnamed[index] if name is None else self._target(name), Photo(to_array(result)))
 
     def _name_saved_results(self, scored: dict[int, _Scored]) -> None:
         """Rename the results of other people's data sets, whose paths are known only once all items are read."""

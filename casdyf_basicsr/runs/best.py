@@ -34,7 +34,8 @@ class BestScores:
             self.records = {}
             if ranks.rank() == 0:
                 archive_best(self.files, step)
-        records, chosen = self.records.setdefault(name, {}), None
+        records = self.records.setdefault(name, {})
+        chosen = None
         for metric, value in scores.items():
             sign = -1 if metric in lower else 1
             if not math.isnan(value) and (metric not in records or sign * value > sign * records[metric]["value"]):

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import names
-from ..data.stages import training_sets
+from ..data.settings import training_keys
 from ..utils.files import write_atomically
 from ..utils.modules import defining_modules, is_ours, is_users, source_file, user_modules
 from ..utils.registries import KINDS, registered
 from ..utils.source_hash import source_hash
 from ..utils.version import __version__
-from .changes import Change
-from .experiment import Options, in_force
+from .differences import Change
+from .experiment import StoredOptions, in_force
 from .files import RunFiles
 
 logger = logging.getLogger("basicsr")
@@ -57,12 +57,12 @@ class CodeCopy:
         return None
 
 
-def record_code(files: RunFiles, step: int, options: Options) -> None:
+def record_code(files: RunFiles, step: int, options: StoredOptions) -> None:
     """Copy the code that holds for the steps after `step`. `options` must name each network's type."""
     CodeCopy(_read(_imported(options) | _defining(options))).write(files.root / COPIES.replace("#", str(step)))
 
 
-def record_later_imports(files: RunFiles, options: Options) -> None:
+def record_later_imports(files: RunFiles, options: StoredOptions) -> None:
     """Add the user's modules that were imported only once the run was going."""
     for _, path in files.numbered(COPIES)[-1:]:
         kept = CodeCopy.read(path) or CodeCopy({})
@@ -70,7 +70,7 @@ def record_later_imports(files: RunFiles, options: Options) -> None:
             CodeCopy(kept.sources | _read(later), kept.version).write(path)
 
 
-def changes(files: RunFiles, step: int, options: Options) -> list[Change]:
+def changes(files: RunFiles, step: int, options: StoredOptions) -> list[Change]:
     """Return the files that differ from the copy behind the state of `step`. Before 0.4.0, a run kept no copy.
 
     Under another version of this package, those of its files that differ are only logged.
@@ -84,7 +84,7 @@ def changes(files: RunFiles, step: int, options: Options) -> list[Change]:
     return [Change(f"The code of {file}", f"as {path.name} has it", "edited") for file in edited.values()]
 
 
-def _edited(kept: CodeCopy, options: Options) -> Iterator[tuple[str, Path]]:
+def _edited(kept: CodeCopy, options: StoredOptions) -> Iterator[tuple[str, Path]]:
     """Yield the kept modules that now differ, and new ones that the run's classes come from."""
     for name, (old_file, text) in kept.sources.items():
         is_other_script = name == "__main__" and name not in _imported(options)
@@ -114,14 +114,14 @@ def _log_upgrade(kept: CodeCopy, modules: list[str], step: int) -> None:
     )
 
 
-def _imported(options: Options) -> dict[str, Path]:
+def _imported(options: StoredOptions) -> dict[str, Path]:
     """Return the user's imported modules. The script that started the run counts only if it registers a class."""
     homes = {getattr(member, "__module__", "") for kind in KINDS for member in registered(kind).values()}
     skipped = {"__mp_main__", *({"__main__"} - homes)}
     return {name: file for name, file in user_modules(_custom_packages(options)).items() if name not in skipped}
 
 
-def _defining(options: Options) -> dict[str, Path]:
+def _defining(options: StoredOptions) -> dict[str, Path]:
     """Return the modules that define the run's model, networks, losses and training sets: ours and the user's."""
     packages = _custom_packages(options)
 
@@ -134,12 +134,12 @@ def _defining(options: Options) -> dict[str, Path]:
     return defining_modules(_classes(options), counts)
 
 
-def _classes(options: Options) -> Iterator[Any]:
+def _classes(options: StoredOptions) -> Iterator[Any]:
     sections = {
         "MODEL": [{"type": options["model_type"]}],
         "ARCH": [section for key, section in options.items() if key.startswith("network_")],
         "LOSS": [section for key, section in options["train"].items() if key.endswith("_opt")],
-        "DATASET": list(training_sets(options["datasets"]).values()),
+        "DATASET": [options["datasets"][key] for key in training_keys(options["datasets"])],
     }
     for kind in KINDS:
         members = registered(kind)
@@ -150,7 +150,7 @@ def _classes(options: Options) -> Iterator[Any]:
     yield from (hazes[section["haze"]] for section in sections["DATASET"] if section.get("haze") in hazes)
 
 
-def _custom_packages(options: Options) -> list[str]:
+def _custom_packages(options: StoredOptions) -> list[str]:
     return [name.partition(".")[0] for name in (options.get("custom_imports") or {}).get("imports", ())]
 
 

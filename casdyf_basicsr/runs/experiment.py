@@ -12,22 +12,25 @@ from typing import Any
 
 import yaml
 
-from ..data.image_sets import SetDigest, open_set
+from ..data.image_sets import SetDigest, open_set, settings_class
+from ..data.settings import phase_of
+from ..utils.checked import check_known_keys
 from ..utils.errors import CasdyfError
 from ..utils.files import write_atomically
+from ..utils.network_keys import network_names, suffix
 from ..utils.tables import write_text
 from ..weights import FORMAT_VERSION, locate
 from .files import RunFiles
-from .settings import network_names, suffix
 
-Options = dict[str, Any]
+StoredOptions = dict[str, Any]
+"""Options as a run's folder has them. They stay dicts, since an older release's may not fit today's schema."""
 RECORDS = "experiment_from_#.json"
 RESUMED_OPTIONS = "*_from_#.yml"
 
 
 @dataclass(frozen=True)
 class Experiment:
-    options: Options
+    options: StoredOptions
     """Checked, with their defaults and the seed."""
     processes: int | None
     """None if that is not known."""
@@ -37,11 +40,11 @@ class Experiment:
     """By the networks' names: a digest of the file that `path.pretrain_network_NAME` names, if it could be read."""
 
     @classmethod
-    def of(cls, options: Options, processes: int, datasets: Mapping[str, Any]) -> "Experiment":
+    def of(cls, options: StoredOptions, processes: int, datasets: Mapping[str, Any]) -> "Experiment":
         images = {key: SetDigest.of(dataset) for key, dataset in datasets.items()}
         return cls(as_stored(options), processes, images, _pretrained_digests(options))
 
-    def with_network(self, section: Options | None) -> "Experiment":
+    def with_network(self, section: StoredOptions | None) -> "Experiment":
         """A fine-tune may leave keys of `network_g` to its pretrained file. Its checkpoints' `section` has them all."""
         if not (section and pretrained_path(self.options)):
             return self
@@ -58,13 +61,13 @@ def as_stored(value: Any) -> Any:
     return json.loads(json.dumps(value, default=str))
 
 
-def save_options(options: Options, path: Path) -> None:
+def save_options(options: StoredOptions, path: Path) -> None:
     """Write `options` as a file that runs as it is, headed by the command that started the run."""
     command = " ".join(f"{sys.argv[0]} {shlex.join(sys.argv[1:])}".splitlines())
     write_text(path, f"# {command}\n{yaml.safe_dump(options, sort_keys=False, allow_unicode=True)}")
 
 
-def experiment_behind(files: RunFiles, state: Options, sets: Options) -> Experiment | None:
+def experiment_behind(files: RunFiles, state: StoredOptions, sets: StoredOptions) -> Experiment | None:
     """Return the experiment that trained up to `state`, if its folder records it. `sets` is the current `datasets`."""
     if path := in_force(files.numbered(RECORDS), state["iter"]):
         with suppress(OSError, ValueError, KeyError, TypeError):
@@ -75,7 +78,7 @@ def experiment_behind(files: RunFiles, state: Options, sets: Options) -> Experim
     return _from_saved_options(files, state, sets)
 
 
-def last_options(folder: Path) -> Options:
+def last_options(folder: Path) -> StoredOptions:
     """Return the options of the last start of the run in `folder`."""
     try:
         return json.loads(RunFiles(folder).numbered(RECORDS)[-1][1].read_bytes())["options"]
@@ -89,30 +92,32 @@ def in_force(starts: list[tuple[int, Path]], step: int) -> Path | None:
     return earlier[-1] if earlier else next((path for at, path in starts if at == step), None)
 
 
-def _from_saved_options(files: RunFiles, state: Options, sets: Options) -> Experiment | None:
+def _from_saved_options(files: RunFiles, state: StoredOptions, sets: StoredOptions) -> Experiment | None:
     """Release 0.1.0 kept only the options. Its images are known only if they still lie where those say."""
     resumed = {path: step for step, path in files.numbered(RESUMED_OPTIONS)}
     saved = {path: options for path in files.root.glob("*.yml") if (options := _read_training_options(path))}
     starts = sorted(((resumed.get(path, 0), path) for path in saved), key=lambda x: (x[0], x[1].stat().st_mtime))
     if (path := in_force(starts, state["iter"])) is None:
         return None
-    options, images = saved[path], {}
+    options = saved[path]
+    images = {}
     for key, section in options["datasets"].items():
         own = sets.get(key, {})
         if section.get("type") == own.get("type") and places(section) != places(own):
             with suppress(CasdyfError, OSError):
-                images[key] = SetDigest.of(open_set(section | {"phase": key.split("_")[0], "keep_decoded": False}))
+                values = section | {"phase": phase_of(key), "keep_decoded": False}
+                images[key] = SetDigest.of(open_set(check_known_keys(settings_class(section["type"]), values, key)))
     samples = state["iter"] * options["datasets"]["train"]["batch_size_per_gpu"]
     processes, rest = divmod(state.get("position", 0), max(samples, 1))
     known = processes and not rest and path not in resumed  # the batch may have changed
     return Experiment(options, processes if known else None, images, _pretrained_digests(options))
 
 
-def pretrained_path(options: Options, network: str = "g") -> str | None:
+def pretrained_path(options: StoredOptions, network: str = "g") -> str | None:
     return (options.get("path") or {}).get(f"pretrain_network_{network}") or None
 
 
-def _pretrained_digests(options: Options) -> dict[str, str | None]:
+def _pretrained_digests(options: StoredOptions) -> dict[str, str | None]:
     paths = {name: pretrained_path(options, name) for name in network_names(options)}
     return {name: digest_of(path) if path else None for name, path in paths.items()}
 
@@ -124,11 +129,11 @@ def digest_of(checkpoint: str | Path) -> str | None:
     return None
 
 
-def places(section: Options) -> list[str]:
+def places(section: StoredOptions) -> list[str]:
     return [str(value) for key, value in sorted(section.items()) if key.startswith(("dataroot", "meta_info")) and value]
 
 
-def _read_training_options(path: Path) -> Options | None:
+def _read_training_options(path: Path) -> StoredOptions | None:
     with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
         options = yaml.safe_load(path.read_bytes())
         if "dist_params" in options and options["train"] and options["datasets"]["train"]["batch_size_per_gpu"]:

@@ -29,7 +29,8 @@ Value = TypeVar("Value")
 class RunFiles:
     def __init__(self, root: str | Path) -> None:
         self.root = Path(root)
-        self.models, self.states = self.root / "models", self.root / "training_states"
+        self.models = self.root / "models"
+        self.states = self.root / "training_states"
 
     def lock(self) -> None:
         """Keep other runs out of this folder, until `unlock` or the end of the process."""
@@ -112,7 +113,9 @@ def read_state(path: Path, paths: Mapping[str, Any] | None = None) -> dict[str, 
         checkpoints = {name: _checkpoint_of_copy(path, state, name, paths or {}) for name in ("g", *names)}
     saved = {name: read_tensors(checkpoint) for name, checkpoint in checkpoints.items()}
     trained = (saved[name] for name in saved if state.get(f"update_{name}", True))
-    has_batch_norm = any(name.endswith("running_mean") for its in trained for name in its.get("params", ()))
+    has_batch_norm = any(
+        name.endswith("running_mean") for checkpoint in trained for name in checkpoint.get("params", ())
+    )
     return state | {
         "folder": files.root if checkpoints["g"].parent == files.models else path.absolute().parent,
         "checkpoints": checkpoints,

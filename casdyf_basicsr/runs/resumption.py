@@ -7,14 +7,24 @@ import logging
 import shlex
 import shutil
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..utils.errors import CasdyfError
 from ..weights import DamagedFileError
 from . import best, code, progress
-from .changes import Change, changes, reads_other_weights, scored_alike
-from .experiment import RECORDS, RESUMED_OPTIONS, Experiment, Options, digest_of, experiment_behind, pretrained_path
+from .changes import changes, reads_other_weights, scored_alike
+from .differences import Change, Schema
+from .experiment import (
+    RECORDS,
+    RESUMED_OPTIONS,
+    Experiment,
+    StoredOptions,
+    digest_of,
+    experiment_behind,
+    pretrained_path,
+)
 from .files import RunFiles, archive_name, copy_file, on_first_rank, read_state
 
 logger = logging.getLogger("basicsr")
@@ -37,7 +47,7 @@ class Resumption:
     _best_is_stale: bool = False
 
     @classmethod
-    def find(cls, files: RunFiles, auto: bool, paths: Options) -> "Resumption | None":
+    def find(cls, files: RunFiles, auto: bool, paths: StoredOptions) -> "Resumption | None":
         """With `auto`, the run's own newest whole state comes before the one that the options' `paths` name."""
         named = paths.get("resume_state")
         newest = on_first_rank(lambda: _newest_whole_state(files)) if auto else None
@@ -69,7 +79,7 @@ class Resumption:
         earlier = experiment_behind(self.source, self.state, {})
         return earlier.options["manual_seed"] if earlier else None
 
-    def check(self, now: Experiment, datasets: dict[str, Any], left_out: list[str]) -> None:
+    def check(self, now: Experiment, schema: Schema, left_out: list[str]) -> None:
         """Refuse options that don't continue the state. This changes no file, and is for the first rank."""
         total = now.options["train"]["total_iter"]
         if self.step > total:
@@ -83,7 +93,7 @@ class Resumption:
         else:
             has_batch_norm = self.state["has_batch_norm"]
             self._changes = changes(
-                earlier.with_network(section), now.with_network(section), datasets, has_batch_norm, left_out
+                earlier.with_network(section), now.with_network(section), schema, has_batch_norm, left_out
             )
         self._changes += code.changes(self.source, self.step, now.with_network(section).options)
         others = [change for change in self._changes if change.is_another_experiment]
@@ -118,16 +128,19 @@ class Resumption:
         records, self._best_file = best.best_as_of(self.source, self.step, self.state.get("best", {}), not abandons)
         self._records = records
         if earlier and now.options.get("val"):
+            still_holds = partial(scored_alike, earlier, now, self._changes)
             self._records = {
-                name: {m: record for m, record in its.items() if scored_alike(earlier, now, self._changes, name, m)}
-                for name, its in records.items()
+                name: {metric: record for metric, record in of_set.items() if still_holds(name, metric)}
+                for name, of_set in records.items()
             }
         if best.chooser(self._records) != best.chooser(records):
-            self._records, self._best_is_stale = {}, True
+            self._records = {}
+            self._best_is_stale = True
 
     def prepare_folder(self) -> best.Records:
         """After `check`, on the first rank, in a folder that is the state's own or new. Returns the best scores."""
-        files, own_best = self.files, self.files.checkpoint("best")
+        files = self.files
+        own_best = files.checkpoint("best")
         for folder in (files.models, files.states):
             folder.mkdir(parents=True, exist_ok=True)
         files.remove_partial_files()
@@ -141,11 +154,12 @@ class Resumption:
                 copy_file(self._best_file, own_best)
         if self._best_is_stale:
             best.archive_best(files)
-        return {name: its for name, its in self._records.items() if its}
+        return {name: of_set for name, of_set in self._records.items() if of_set}
 
     def _set_later_steps_aside(self) -> None:
         """Into a run's folder of their own, from which they can be resumed in turn."""
-        files, step = self.files, self.step
+        files = self.files
+        step = self.step
         aside = archive_name(files.root)
         later = [
             *files.saved_after(step),
@@ -155,8 +169,11 @@ class Resumption:
         ]
         shared = [path for pattern in _STARTS for at, path in files.numbered(pattern) if at < step]
         shared += files.root.glob(progress.FILE)
-        if files.checkpoint("best").exists():
-            (shared if self._best_file == files.checkpoint("best") else later).append(files.checkpoint("best"))
+        best_file = files.checkpoint("best")
+        if best_file == self._best_file:
+            shared.append(best_file)
+        elif best_file.exists():
+            later.append(best_file)
         for path in shared:
             copy_file(path, aside / path.relative_to(files.root))
         for path in later:  # the oldest state first, so that a crash here leaves the newest to resume

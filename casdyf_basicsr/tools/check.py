@@ -10,22 +10,22 @@ import numpy as np
 from torch import Tensor
 
 from ..config import check_options, read_options
-from ..config.schema import DATASET_SETTINGS
 from ..data import PairedHazeDataset, SyntheticHazeDataset
+from ..data.image_sets import open_set
 from ..data.likeness import Edges, Likeness, compare, different_scenes, look_swapped, shared_scenes, thumbnail, twins
 from ..data.paired_dataset import IF_NOT_SWAPPED
 from ..data.pairing import trim_border
+from ..data.settings import HazeSettings, training_keys
 from ..data.sources import FolderSource, for_each
-from ..data.stages import training_sets
 from ..images import SUFFIXES, list_photos, natural_key, passed_over_note, shrink, to_array
 from ..utils.errors import CasdyfError
 from ..utils.files import write_atomically
-from ..utils.registries import lookup
 from ..utils.tables import printable, write_text
 from . import figures
 
 Dataset = PairedHazeDataset | SyntheticHazeDataset
 _PRINTED_PROBLEMS = 20
+_PRINTED_SIZES = 4
 _SHEET_PAIRS = 6
 
 
@@ -48,51 +48,60 @@ class CheckedSet:
 
 def audit_options(path: Path, overrides: list[str], out: Path | None, check_swapped: bool | None = None) -> bool:
     """Print the report, and return whether all is well. `check_swapped` overrides every set's own."""
-    options = read_options(path, overrides)
-    options = check_options(options, is_train="train" in options)
-    out = out or Path("results", f"check_{options['name']}")
+    values = read_options(path, overrides)
+    options = check_options(values, is_train="train" in values)
+    out = out or Path("results", f"check_{options.name}")
     problems: list[str] = []
     checked: dict[str, CheckedSet] = {}
-    sets = options["datasets"]
-    for key, section in sets.items():
-        if section["type"] not in DATASET_SETTINGS:
-            print(f"{key}: not checked, since {section['type']} is not one of our data sets.")
+    for key, settings in options.datasets.items():
+        if not isinstance(settings, HazeSettings):
+            print(f"{key}: not checked, since {settings.type} is not one of our data sets.")
             continue
         try:
-            dataset = lookup("DATASET", section["type"], key)(section | {"phase": "val", "keep_decoded": False})
+            dataset = open_set(settings.model_copy(update={"phase": "val", "keep_decoded": False}))
         except CasdyfError as error:
             problems.append(f"datasets.{key}: {error}")
             continue
         findings = _read_all(dataset, key)
-        sizes = ", ".join(f"{count} of {size}" for size, count in findings.sizes.most_common(4))
-        others = f", and {len(findings.sizes) - 4} other sizes" * (len(findings.sizes) > 4)
-        print(f"{key}: {len(dataset)} hazy images, {len(findings.thumbnails)} clear ones. Sizes: {sizes}{others}.")
-        for note in _notes(dataset):
-            print(f"  {printable(note)}")
-        should_be_hazy = section.get("check_swapped", True) if check_swapped is None else check_swapped
+        _print_summary(key, dataset, findings)
+        should_be_hazy = getattr(settings, "check_swapped", True) if check_swapped is None else check_swapped
         problems += [*_mismatches(findings.pairs, key, should_be_hazy), *findings.problems]
         checked[key] = CheckedSet(key, dataset, findings.thumbnails)
         write_atomically(out / f"{key}.png", _contact_sheet(dataset))
 
-    trained = [checked.pop(key) for key in training_sets(checked)]
+    trained = [checked.pop(key) for key in training_keys(checked)]
     for training, held_out in product(trained, checked.values()):
-        try:
-            leaks = _leaks(training, held_out)
-        except CasdyfError as error:
-            problems.append(f"datasets.{training.key} and {held_out.key} could not be compared: {error}")
-            continue
-        if sets[held_out.key]["name"] in options["test_sets"] and not sets[training.key]["keep_test_scenes"]:
-            scenes = f"the {len(leaks)} scenes that it shares with {training.key}"
-            print(f"{held_out.key} is a test set. Training leaves out {scenes}.")
-            for leak in leaks[:1]:
-                print(f"  For example: {printable(leak)}")
-        else:
-            problems += leaks
+        problems += _leak_problems(training, held_out, options.test_sets)
     write_text(out / "problems.txt", "".join(f"{problem}\n" for problem in problems))
     for problem in problems[:_PRINTED_PROBLEMS]:
         print(f"Problem: {printable(problem)}")
     print(f"Problems: {len(problems)}. The full list and the contact sheets are in {out}.")
     return not problems
+
+
+def _print_summary(key: str, dataset: Dataset, findings: Findings) -> None:
+    sizes = ", ".join(f"{count} of {size}" for size, count in findings.sizes.most_common(_PRINTED_SIZES))
+    if len(findings.sizes) > _PRINTED_SIZES:
+        sizes += f", and {len(findings.sizes) - _PRINTED_SIZES} other sizes"
+    print(f"{key}: {len(dataset)} hazy images, {len(findings.thumbnails)} clear ones. Sizes: {sizes}.")
+    for note in _notes(dataset):
+        print(f"  {printable(note)}")
+
+
+def _leak_problems(training: CheckedSet, held_out: CheckedSet, test_sets: list[str]) -> list[str]:
+    """Scenes that a test set shares are no problem, since training leaves them out."""
+    try:
+        leaks = _leaks(training, held_out)
+    except CasdyfError as error:
+        return [f"datasets.{training.key} and {held_out.key} could not be compared: {error}"]
+    if held_out.dataset.settings.name not in test_sets or training.dataset.settings.keep_test_scenes:
+        return leaks
+    print(
+        f"{held_out.key} is a test set. Training leaves out the {len(leaks)} scenes that it shares with {training.key}."
+    )
+    if leaks:
+        print(f"  For example: {printable(leaks[0])}")
+    return []
 
 
 def _leaks(training: CheckedSet, held_out: CheckedSet) -> list[str]:
@@ -113,7 +122,8 @@ def _notes(dataset: Dataset) -> list[str]:
     if isinstance(dataset, PairedHazeDataset):
         notes.append(dataset.rule)
         sources.append(dataset.hazy)
-        if dataset.clear is not None and dataset.clear.root != dataset.hazy.root and dataset.settings.split == "all":
+        holds_only_clear = dataset.clear is not None and not dataset.hazy.root.is_relative_to(dataset.clear.root)
+        if dataset.clear is not None and holds_only_clear and dataset.settings.split == "all":
             used = {clear for _, clear in dataset.pairs}
             if unused := [name for name in dataset.clear.names if name not in used]:
                 notes.append(
@@ -152,10 +162,13 @@ def _read_all(dataset: Dataset, key: str) -> Findings:
 
 
 def _read_scene(dataset: Dataset, clear_name: str, indices: list[int]) -> Findings:
-    findings, clear, clear_path = Findings(), None, ""
+    findings = Findings()
+    clear = None
+    clear_path = ""
     if dataset.clear is not None:
         try:
-            clear, clear_path = dataset.clear.rgb(clear_name), dataset.clear.path(clear_name)
+            clear = dataset.clear.rgb(clear_name)
+            clear_path = dataset.clear.path(clear_name)
             findings.thumbnails[clear_path] = thumbnail(clear)
         except CasdyfError as error:
             findings.problems.append(str(error))
@@ -167,7 +180,8 @@ def _read_scene(dataset: Dataset, clear_name: str, indices: list[int]) -> Findin
                     findings.sizes["{2}×{1}".format(*dataset[index]["lq"].shape)] += 1
                 continue
             name = dataset.pairs[index][0]
-            hazy, path = dataset.hazy.rgb(name), dataset.hazy.path(name)
+            hazy = dataset.hazy.rgb(name)
+            path = dataset.hazy.path(name)
             findings.sizes["{1}×{0}".format(*hazy.shape)] += 1
             if clear is None:
                 continue

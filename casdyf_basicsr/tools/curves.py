@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ..models.options import DehazeOptions
+from ..runs.differences import differences
 from ..runs.experiment import last_options
 from ..runs.progress import FILE, read_progress
 from ..utils.checked import unknown
@@ -18,11 +20,10 @@ from . import figures
 from .naming import archived, expand, name_and_source
 
 _FILES = ["curves.pdf", "curves.png", "runs.csv", "runs.md", "runs.tex"]
-_NOT_COMPARED = ("name", "manual_seed", "logger.", "val.val_freq", "path.resume_state", "path.experiments_root")
 
 
 @dataclass(frozen=True)
-class Method:
+class MethodRuns:
     """The runs of one name, which differ only in their seeds."""
 
     options: dict[str, Any]
@@ -47,7 +48,8 @@ def draw_runs(arguments: Sequence[str], score: str | None, out: Path, overwrite:
 
     figure, ((by_step, by_time),) = figures.grid(1, 2, (4.8, 3.6), bare=False)
     for method in methods.values():
-        mean, spread = method.scores.mean(0), _deviation(method.scores)
+        mean = method.scores.mean(0)
+        spread = _deviation(method.scores)
         for axis, places in ((by_step, method.steps), (by_time, method.minutes.mean(0))):
             (line,) = axis.plot(places, mean, marker="o", markersize=3)
             axis.fill_between(places, mean - spread, mean + spread, color=line.get_color(), alpha=0.2, linewidth=0)
@@ -61,11 +63,13 @@ def draw_runs(arguments: Sequence[str], score: str | None, out: Path, overwrite:
     return _write_table(methods, score, out)
 
 
-def _method(name: str, folders: list[Path], score: str) -> Method:
-    runs, options = [], [_options(folder) for folder in folders]
+def _method(name: str, folders: list[Path], score: str) -> MethodRuns:
+    options = [last_options(folder) for folder in folders]
+    runs = []
     for folder in folders:
         points = read_progress(folder)
-        runs.append({point.step: (point.seconds / 60, point.value) for point in points if score == point.score != ""})
+        scored = [point for point in points if point.score and point.score == score]
+        runs.append({point.step: (point.seconds / 60, point.value) for point in scored})
         if not runs[-1]:
             known = {point.score for point in points} - {""}
             raise CasdyfError(f"{folder}: {unknown('score', score, known) if known else f'no scores in {FILE}'}")
@@ -74,12 +78,7 @@ def _method(name: str, folders: list[Path], score: str) -> Method:
     if not (steps := sorted(set.intersection(*map(set, runs)))):
         raise CasdyfError(f"The runs of {name} were never validated at the same step.")
     minutes, scores = np.array([[run[step] for step in steps] for run in runs]).transpose(2, 0, 1)
-    return Method(options[0], steps, minutes, scores)
-
-
-def _options(folder: Path) -> dict[str, Any]:
-    """Return those of the run's last start, by their dotted keys."""
-    return {key: value for key, value in _flat(last_options(folder)) if not key.startswith(_NOT_COMPARED)}
+    return MethodRuns(options[0], steps, minutes, scores)
 
 
 def _flat(section: Mapping[str, Any], at: str = "") -> Iterator[tuple[str, Any]]:
@@ -88,24 +87,34 @@ def _flat(section: Mapping[str, Any], at: str = "") -> Iterator[tuple[str, Any]]
 
 
 def _differing(options: Sequence[Mapping[str, Any]]) -> list[str]:
-    keys = dict.fromkeys(key for run in options for key in run)
-    return [key for key in keys if any(run.get(key) != options[0].get(key) for run in options)]
+    """Return the dotted keys of the values in which the runs' recipes differ."""
+    changes = [change for other in options[1:] for change in differences(options[0], other, DehazeOptions)]
+    # A section that has another type, or that one run lacks, is a single change. The table has a row for each key.
+    places = tuple(f"{change.key.removesuffix('.type')}." for change in changes if change.is_another_recipe)
+    runs = [dict(_flat(run)) for run in options]
+    keys = dict.fromkeys(key for run in runs for key in run if f"{key}.".startswith(places))
+    return [key for key in keys if any(run.get(key) != runs[0].get(key) for run in runs)]
 
 
 def _deviation(values: np.ndarray) -> np.ndarray:
     return values.std(0, ddof=1) if len(values) > 1 else np.zeros_like(values[0])
 
 
-def _write_table(methods: dict[str, Method], score: str, out: Path) -> Table:
+def _write_table(methods: dict[str, MethodRuns], score: str, out: Path) -> Table:
     """A column for each name, since there are usually more options than names. The score is the last step's."""
-    keys, lines = _differing([method.options for method in methods.values()]), []
+    keys = _differing([method.options for method in methods.values()])
     rows: dict[str, list[str]] = {key: [] for key in (score, "Seeds", "Steps", "Minutes", *keys)}
+    lines = []
     for name, method in methods.items():
-        seeds, mean, spread = len(method.scores), method.scores.mean(0)[-1], _deviation(method.scores)[-1]
-        minutes, decimals = method.minutes.mean(0)[-1], 2 if abs(mean) >= 10 else 4
-        options = {key: json.dumps(method.options.get(key)).replace('"', "").replace("null", "~") for key in keys}
+        seeds = len(method.scores)
+        mean = method.scores.mean(0)[-1]
+        spread = _deviation(method.scores)[-1]
+        minutes = method.minutes.mean(0)[-1]
+        decimals = 2 if abs(mean) >= 10 else 4
+        values = dict(_flat(method.options))
+        options = {key: json.dumps(values.get(key)).replace('"', "").replace("null", "~") for key in keys}
         shown = f"{mean:.{decimals}f} ± {spread:.{decimals}f}" if seeds > 1 else f"{mean:.{decimals}f}"
-        texts = shown, str(seeds), str(method.steps[-1]), f"{minutes:.1f}", *options.values()
+        texts = [shown, str(seeds), str(method.steps[-1]), f"{minutes:.1f}", *options.values()]
         for row, text in zip(rows.values(), texts, strict=True):
             row.append(text)
         numbers = {score: mean, "std": spread if seeds > 1 else None, "seeds": seeds, "steps": method.steps[-1]}

@@ -11,17 +11,18 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..config import check_options, read_options
-from ..data.stages import stages_of, training_sets
+from ..data.settings import LoaderSettings
 from ..host.entry_points import run_pipeline
 from ..host.launch import gpus_per_process
 from ..host.parsing import parse_arguments, run_name
 from ..host.pipeline import Run
-from ..models import DehazeModel
-from ..runs.experiment import Options, last_options
+from ..models.options import DehazeOptions
+from ..models.settings import TrainSettings
+from ..runs.experiment import StoredOptions, last_options
 from ..runs.files import RunFiles
 from ..runs.progress import read_progress
 from ..utils.errors import CasdyfError, one_line
-from ..utils.registries import lookup
+from ..utils.marks import Mark, keys_marked, marks_of
 from ..utils.tables import write_text
 
 MOST_MINUTES = 365 * 24 * 60
@@ -30,17 +31,6 @@ _TIMED_STEPS = {"cpu": 3, "gpu": 20}  # of each stage, after as many to warm up
 
 _TOTAL = "train:total_iter"
 _WARM_UP = "train:warmup_iter"
-_LENGTHS = ("datasets:train:iters", "train:scheduler:periods")  # of parts that follow each other
-# `logger`'s intervals are not here. They say how much time may pass unseen or unsaved, however long the run is.
-_COUNTS = (
-    _TOTAL,
-    _WARM_UP,
-    *_LENGTHS,
-    "train:scheduler:milestones",
-    "train:scheduler:restarts",
-    "train:net_d_init_iters",
-    "val:val_freq",
-)
 Counts = dict[str, Any]
 """Each a number of steps or a list of them, by its key as --force_yml takes it."""
 
@@ -61,22 +51,20 @@ def train_for(minutes: float, arguments: Sequence[str]) -> None:
         raise CasdyfError(f"--minutes must be above 0 and at most {MOST_MINUTES:,}, which is a year, not {minutes:g}.")
     args = parse_arguments(arguments)
     options = check_options(read_options(Path(args.opt), args.force_yml), is_train=True)
-    model = lookup("MODEL", options["model_type"], "model_type")
-    if args.launcher != "none" or len(training_sets(options["datasets"])) > 1 or not issubclass(model, DehazeModel):
+    if args.launcher != "none" or len(options.training_sets) > 1 or not isinstance(options, DehazeOptions):
         raise CasdyfError("--minutes needs DehazeModel, one training set and one rank. Set train.total_iter instead.")
-    total = options["train"]["total_iter"]
-    files = RunFiles(Path(options["path"]["experiments_root"], run_name(options, args)))
+    files = RunFiles(Path(options.path.experiments_root, run_name(options, args)))
     if args.auto_resume and files.saved_steps():
-        plan = _plan_to_resume(files.root, minutes, total)
-    elif options["path"]["resume_state"]:
+        plan = _plan_to_resume(files.root, minutes, options)
+    elif options.path.resume_state:
         raise CasdyfError("--minutes scales a run from its first step, so it does not go with path.resume_state.")
     else:
-        plan = _Plan(minutes, total, 60 * minutes / _seconds_needed(options, args))
+        plan = _Plan(minutes, options.total_iter, 60 * minutes / _seconds_needed(options, args))
 
-    settings = _as_settings(_scaled(_counts(options), plan))
-    if unknown := _own_whole_numbers(model, options["train"]):
+    settings = _as_settings(_scaled(_counts(options.as_dict(), type(options)), plan, type(options)))
+    if unknown := _own_whole_numbers(options.training):
         raise CasdyfError(
-            f"--minutes can't tell whether {model.__name__}'s {', '.join(unknown)} counts steps. Leave it out, "
+            f"--minutes can't tell whether {options.model_type}'s {', '.join(unknown)} counts steps. Leave it out, "
             f"multiply any such count by {plan.factor:.4g}, and add: --force_yml {shlex.join(settings)}"
         )
     print(f"For {minutes:g} minutes: --force_yml {shlex.join(settings)}", flush=True)
@@ -89,11 +77,12 @@ def train_for(minutes: float, arguments: Sequence[str]) -> None:
     run_pipeline([*arguments, "--force_yml", *settings], is_train=True, run_class=RunThatKeepsItsPlan)
 
 
-def _plan_to_resume(root: Path, minutes: float, total: int) -> _Plan:
+def _plan_to_resume(root: Path, minutes: float, options: DehazeOptions) -> _Plan:
     """Return the plan of the run in `root`. Refuse to resume it with another length, which would be dropped."""
+    total = options.total_iter
     remedy = (
         "To go on with it, leave out --minutes and add these settings, in which you may raise total_iter: "
-        f"--force_yml {shlex.join(_as_settings(_counts(last_options(root))))}"
+        f"--force_yml {shlex.join(_as_settings(_counts(last_options(root), type(options))))}"
     )
     try:
         plan = _Plan(**json.loads((root / PLAN).read_bytes()))
@@ -109,10 +98,16 @@ def _plan_to_resume(root: Path, minutes: float, total: int) -> _Plan:
     return plan
 
 
-def _counts(options: Options) -> Counts:
+def _keys(schema: type[DehazeOptions], mark: Mark) -> list[str]:
+    """Return the keys that have `mark`, as --force_yml takes them."""
+    in_the_set = [("datasets", "train", *path) for path in keys_marked(LoaderSettings, mark)]
+    return [":".join(path) for path in (*keys_marked(schema, mark), *in_the_set)]
+
+
+def _counts(options: StoredOptions, schema: type[DehazeOptions]) -> Counts:
     """Return the counts that are in use. A warm-up of -1, say, is none."""
     counts = {}
-    for key in _COUNTS:
+    for key in _keys(schema, Mark.COUNTS_STEPS) + _keys(schema, Mark.COUNTS_STEPS_OF_PARTS):
         value: Any = options
         for part in key.split(":"):
             value = (value or {}).get(part)
@@ -121,13 +116,14 @@ def _counts(options: Options) -> Counts:
     return counts
 
 
-def _scaled(counts: Counts, plan: _Plan) -> Counts:
+def _scaled(counts: Counts, plan: _Plan, schema: type[DehazeOptions]) -> Counts:
     def steps(count: int) -> int:
         return max(round(count * plan.factor), 1) if count else 0
 
     scaled: Counts = {}
     for key, value in counts.items():
-        if key in _LENGTHS:  # by their ends, so that parts which added up to total_iter still do
+        if key in _keys(schema, Mark.COUNTS_STEPS_OF_PARTS):
+            # By their ends, so that parts which added up to total_iter still do.
             ends = [round(end * plan.factor) for end in accumulate(value, initial=0)]
             scaled[key] = [end - start for start, end in pairwise(ends)]
             if 0 in scaled[key]:
@@ -143,22 +139,24 @@ def _as_settings(counts: Counts) -> list[str]:
     return [f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in counts.items()]
 
 
-def _own_whole_numbers(model: type[DehazeModel], train: Options) -> list[str]:
-    """Return the keys that a subclass adds to `train`, and that could be counts of steps."""
+def _own_whole_numbers(train: TrainSettings) -> list[str]:
+    """Return the keys without a mark that a subclass adds to `train`, and that could be counts of steps."""
     found = []
-    for key in model.Settings.model_fields.keys() - DehazeModel.Settings.model_fields.keys():
-        value = train.get(key)
-        if any(type(number) is int and number > 0 for number in (value if isinstance(value, list) else [value])):
+    for key, field in type(train).model_fields.items():
+        value = getattr(train, key)
+        numbers = value if isinstance(value, list) else [value]
+        is_unknown = key not in TrainSettings.model_fields and not marks_of(field)
+        if is_unknown and any(type(number) is int and number > 0 for number in numbers):
             found.append(f"train.{key}")
     return sorted(found)
 
 
-def _seconds_needed(options: Options, args: argparse.Namespace) -> float:
+def _seconds_needed(options: DehazeOptions, args: argparse.Namespace) -> float:
     """Time a few steps of each stage, in a run that is thrown away."""
-    train = options["train"]
-    firsts = [stage.first_step for stage in stages_of(options["datasets"]["train"])]
-    timed = _TIMED_STEPS["gpu" if gpus_per_process(options["num_gpu"], "none") else "cpu"]
-    timed += -timed % train["net_d_iters"]  # whole rounds of the discriminator's and the generator's turns
+    data = options.datasets["train"]
+    firsts = [stage.first_step for stage in data.stages]
+    timed = _TIMED_STEPS["gpu" if gpus_per_process(options.num_gpu, "none") else "cpu"]
+    timed += -timed % options.training.net_d_iters  # whole rounds of the discriminator's and the generator's turns
     trial = [
         "name=.timing",
         f"train:total_iter={2 * timed * len(firsts)}",
@@ -167,7 +165,7 @@ def _seconds_needed(options: Options, args: argparse.Namespace) -> float:
         "val=~",
         f"logger={{save_checkpoint_freq: {timed}, keep_checkpoints: 2, use_tb_logger: false}}",
     ]
-    if options["datasets"]["train"]["iters"]:
+    if data.iters:
         trial.append(f"datasets:train:iters={[2 * timed] * len(firsts)}")
     with TemporaryDirectory() as folder:
         trial.append(f"path:experiments_root={folder}")
@@ -175,7 +173,7 @@ def _seconds_needed(options: Options, args: argparse.Namespace) -> float:
         seconds_at = {point.step: point.seconds for point in read_progress(Path(folder, ".timing"))}
 
     seconds = 0.0
-    after_the_run = train["total_iter"] + 1
+    after_the_run = options.total_iter + 1
     for stage, (first, after) in enumerate(pairwise([*firsts, after_the_run]), 1):
         steps = max(min(after, after_the_run) - first, 0)
         end = 2 * timed * stage

@@ -9,9 +9,10 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
 
-from .errors import Faults
+from .errors import Faults, FaultsError
 
-_MARK_UNKNOWN_KEYS, _SKIP_UNKNOWN_KEYS = {"unknown": "mark"}, {"unknown": "skip"}
+_MARK_UNKNOWN_KEYS = {"unknown": "mark"}
+_SKIP_UNKNOWN_KEYS = {"unknown": "skip"}
 
 
 @dataclass
@@ -69,6 +70,14 @@ def check(group: type[Group], values: Any, at: str) -> Group:
     return settings
 
 
+def check_known_keys(group: type[Group], values: Any, at: str) -> Group:
+    """Like `check`, but leave out the keys that `group` doesn't have."""
+    try:
+        return group.model_validate(values, context=_SKIP_UNKNOWN_KEYS)
+    except ValidationError as error:
+        raise FaultsError(_messages(error, values, at)) from None
+
+
 def try_check(group: type[Group], values: Any, at: str, faults: Faults) -> Group | None:
     """Like `check`, but add the errors to `faults`. Return the settings if the only errors are unknown keys."""
     # Pydantic runs the rules between a group's fields only once it has no unknown key, hence the second pass.
@@ -84,7 +93,8 @@ def _messages(error: ValidationError, values: Any, at: str) -> list[str]:
     extra_keys: dict[str, tuple[list[str], list[str]]] = {}
     messages_by_key: dict[tuple[str, str], dict[str, None]] = {}  # a union makes one for each of its members
     for problem in error.errors():
-        given, place = problem["input"], problem["loc"]
+        given = problem["input"]
+        place = problem["loc"]
         if isinstance(given, _Unknown):
             extra_keys.setdefault(_key(at, values, place[:-1]), ([], given.known))[0].append(str(place[-1]))
             continue

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor, distributed
 
 Value = TypeVar("Value")
+_ENOUGH_IMAGES = 8  # for BatchNorm on one rank. It is the paper's whole batch.
 
 
 def rank() -> int:
@@ -21,6 +22,11 @@ def world_size() -> int:
 def announced_world_size() -> int:
     """Return the number of ranks that torchrun or srun has started, even before the process group exists."""
     return int(os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_TASKS") or 1)
+
+
+def wants_sync_batch_norm(setting: Literal["auto"] | bool, images_at_a_time: int, world_size: int) -> bool:
+    """Resolve `train.sync_batch_norm`. `images_at_a_time` go through one rank's network together."""
+    return world_size > 1 and (images_at_a_time < _ENOUGH_IMAGES if setting == "auto" else bool(setting))
 
 
 def gather(value: Value) -> list[Value]:

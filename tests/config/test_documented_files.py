@@ -19,7 +19,7 @@ def saved_from(page):
 
 @pytest.mark.parametrize(("page", "name"), [("losses.md", "three_terms"), ("datasets.md", "my_photos")])
 def test_it_inherits_the_its_recipe(page, name):
-    options = check_options(read_options(saved_from(page)), is_train=True)
+    options = check_options(read_options(saved_from(page)), is_train=True).as_dict()
     assert (options["name"], options["train"]["total_iter"]) == (name, 1_749_000)
 
 

@@ -59,7 +59,7 @@ def test_a_wrong_kind_of_value_is_never_a_traceback(key, value):
     except CasdyfError as error:
         assert key.split(":")[0] in str(error)
     else:
-        assert check_options(checked, is_train=True) == checked
+        assert check_options(checked.as_dict(), is_train=True).as_dict() == checked.as_dict()
 
 
 def super_resolution_options():

@@ -15,7 +15,7 @@ TEXT = Path(TRAIN_ITS).read_text(encoding="utf-8")
 
 def resolve(path=TRAIN_ITS, *overrides):
     options = read_options(Path(path), overrides)
-    return check_options(options, "train" in options)
+    return check_options(options, "train" in options).as_dict()
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_force_yml_gives_numbers_text_and_new_keys():
         ("datasets:train:gtsize=5", "datasets.train: unknown key 'gtsize'; did you mean 'gt_size'?"),
         ("network_g:widht=16", "did you mean 'width'?"),
         ("network_g:type=CasDyfNet", "did you mean 'CasDyFNet'?"),
-        ("network_g:type=EDSR", "network_g: unknown key"),
+        ("network_g={type: EDSR, width: 32}", "network_g: unknown key"),
         ("path:pretrain_network=x", "did you mean 'pretrain_network_g'?"),
         ("train:pixel_opt:frequency_wieght=1", "did you mean 'frequency_weight'?"),
         ("val:metrics:ssim:variant=papers", "did you mean 'paper'?"),
@@ -174,7 +174,7 @@ def test_every_stage_is_checked():
 def test_pretrained_weights_are_left_to_fill_in_the_network():
     for section in (None, {"type": "CasDyFNet"}, {"type": "EDSR"}, {"width": 8}):
         options = read_options(Path(TRAIN_ITS), ["path:pretrain_network_g=photo"]) | {"network_g": section}
-        assert check_options(options, is_train=True)["network_g"] == section
+        assert check_options(options, is_train=True).network_g == section
 
 
 def test_copying_the_shipped_files_never_loses_an_edit():

@@ -26,7 +26,7 @@ def read(text, *overrides, name="run.yml"):
 
 
 def child(text, *overrides):
-    return check_options(read(f"_base_: {TRAIN_ITS}\n{text}", *overrides), is_train=True)
+    return check_options(read(f"_base_: {TRAIN_ITS}\n{text}", *overrides), is_train=True).as_dict()
 
 
 @pytest.mark.parametrize("typed", ["2024_01_15", "010", "01", "1.10", "1e5", "no", "2024-01-15", "12:30", "1_000"])

@@ -101,7 +101,7 @@ def model_on_cuda(monkeypatch, *overrides, kind=DehazeModel):
     for network in (OneLayer, Critic):
         monkeypatch.setitem(ARCH_REGISTRY._obj_map, network.__name__, network)
     monkeypatch.setattr(nn.Module, "to", lambda module, _: module)  # fake parameters can't be moved
-    options = check_options(read_options(Path(TRAIN_ITS), overrides), True)
+    options = check_options(read_options(Path(TRAIN_ITS), overrides), True).as_dict()
     with CUDA:
         return kind(options | {"num_gpu": 1, "is_train": True})
 

@@ -16,7 +16,9 @@ from torchvision.models.vgg import cfgs, make_layers
 
 from casdyf_basicsr.losses import MultiScaleFrequencyLoss, build_objective
 from casdyf_basicsr.losses.settings import loss_faults
-from casdyf_basicsr.runs.settings import TrainSettings, train_settings
+from casdyf_basicsr.models.options import with_more_keys
+from casdyf_basicsr.models.settings import TrainSettings
+from casdyf_basicsr.utils.checked import check
 from casdyf_basicsr.utils.errors import CasdyfError
 
 PERCEPTUAL = {"type": "PerceptualLoss", "layer_weights": {"conv1_2": 0.5, "relu2_1": 1}}
@@ -140,13 +142,17 @@ def test_a_term_draws_nothing_from_the_runs_seed():
     assert_identical(torch.get_rng_state(), before)
 
 
+def train_settings(train):
+    return check(with_more_keys(TrainSettings, [], train), train, "train")
+
+
 def test_terms_survive_checking_and_dumping_and_none_drops_one():
     given = {"pixel_opt": None, "b_opt": {"type": "L1Loss"}, "gone_opt": None, "a_opt": PERCEPTUAL}
-    dumped = train_settings(TrainSettings, {"train": {"total_iter": 1, **given}}).model_dump(mode="json")
+    dumped = train_settings({"total_iter": 1, **given}).model_dump(mode="json")
     assert dumped.items() >= given.items()
-    assert list(train_settings(TrainSettings, {"train": dumped}).losses) == ["b_opt", "a_opt"]
+    assert list(train_settings(dumped).losses) == ["b_opt", "a_opt"]
     with pytest.raises(CasdyfError, match="perceptual_ops"):
-        train_settings(TrainSettings, {"train": {"total_iter": 1, "perceptual_ops": PERCEPTUAL}})
+        train_settings({"total_iter": 1, "perceptual_ops": PERCEPTUAL})
 
 
 def test_all_faults_are_named_before_anything_is_built():

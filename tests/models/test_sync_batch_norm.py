@@ -10,8 +10,8 @@ from torch import distributed, nn
 
 from casdyf_basicsr.archs import CasDyFNet
 from casdyf_basicsr.models.sync_batch_norm import convert_sync_batch_norm, has_sync_batch_norm
-from casdyf_basicsr.runs.settings import wants_sync_batch_norm
 from casdyf_basicsr.utils import ranks
+from casdyf_basicsr.utils.ranks import wants_sync_batch_norm
 
 
 def shared_copy(norm):

@@ -37,7 +37,7 @@ from tiny_runs import EDSR, start
 from casdyf_basicsr import load_network
 from casdyf_basicsr.archs.casdyf.authors import to_authors
 from casdyf_basicsr.models.schedule import learning_rate
-from casdyf_basicsr.runs.settings import TrainSettings
+from casdyf_basicsr.models.settings import TrainSettings
 from casdyf_basicsr.utils.errors import CasdyfError
 
 LATEST = RUN / "models/net_g_latest.pth"

@@ -36,9 +36,9 @@ class Mine(nn.Conv2d):
 MINE = [*CHEAP, "val=~", "custom_imports:imports=mine", "network_g={type: Mine}"]
 
 
-def edit(path, old, new, count=-1):
+def edit(path, old, new):
     assert old in Path(path).read_text()
-    Path(path).write_text(Path(path).read_text().replace(old, new, count))
+    Path(path).write_text(Path(path).read_text().replace(old, new))
 
 
 def refusal(*overrides):
@@ -81,8 +81,8 @@ def test_an_edit_of_our_training_code_counts_and_other_edits_and_an_upgrade_do_n
     clone, env = copy_of_our_package()
     command = [*CASDYF, "train", "-opt", TRAIN_ITS, "--auto_resume", "--force_yml", *CHEAP, "val=~"]
     start("val=~", "train:total_iter=2")
-    edit(clone / "images/heic.py", "import ", "import os\nimport ", count=1)
-    edit(clone / "archs/rivals/gunet.py", "import ", "import os\nimport ", count=1)
+    for unused in (clone / "images/heic.py", clone / "archs/rivals/gunet.py"):
+        unused.write_text(unused.read_text() + "ADDED = 1\n")
     edit(clone / "data/pairing.py", "lies inside the other", "lies within the other")
     edit(clone / "losses/frequency_loss.py", "error.abs()", "error.square()")
     edit(clone / "models/schedule.py", "math.pi", "3.14")

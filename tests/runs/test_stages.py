@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from support import RUN, assert_identical, load, train
 from tiny_runs import assert_same_run, resume, saved, start
 
-from casdyf_basicsr.data.stream import stream_from
+from casdyf_basicsr.data.settings import LoaderSettings
+from casdyf_basicsr.data.stream import Course, stream_from
 from casdyf_basicsr.models.train_step import TrainStep
 from casdyf_basicsr.utils.errors import CasdyfError
 
@@ -64,9 +65,8 @@ class Numbers:
 
 def served(stages, done, total, rank=0, processes=1):
     section = {"iters": [steps for steps, _ in stages], "mini_batch_sizes": [batch for _, batch in stages]}
-    section |= {"num_worker_per_gpu": 0, "dataset_enlarge_ratio": 1}
-    opt = {"datasets": {"train": section}, "train": {"total_iter": total}, "manual_seed": 0, "num_gpu": 0}
-    stream = stream_from({"train": Numbers()}, opt | {"rank": rank, "world_size": processes}, {"iter": done})
+    sets = {"train": LoaderSettings(type="Numbers", num_worker_per_gpu=0, **section)}
+    stream = stream_from({"train": Numbers()}, sets, Course(0, total, rank, processes), {"iter": done})
     epochs = range(stream.first_epoch, stream.last_epoch + 1)
     return [batch["gt"].tolist() for epoch in epochs for batch in (stream.set_epoch(epoch) or stream)]
 

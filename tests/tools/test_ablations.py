@@ -14,6 +14,7 @@ from tiny_runs import CHEAP, resume, start
 from casdyf_basicsr import dehaze, load_network
 from casdyf_basicsr.inference import self_ensemble
 from casdyf_basicsr.models import DehazeModel
+from casdyf_basicsr.models.validation import Validation
 from casdyf_basicsr.runs.progress import read_progress
 from casdyf_basicsr.utils.errors import CasdyfError
 
@@ -28,16 +29,15 @@ def _data(_isolated):
 @pytest.fixture
 def clock(monkeypatch):
     """A step takes a second for each image, and validation an hour."""
-    now, step, report = [0.0], DehazeModel.optimize_parameters, DehazeModel._report
+    now, step, report = [0.0], DehazeModel.optimize_parameters, Validation.report
 
     def optimize_parameters(model, number):
         step(model, number)
         now[0] += len(model.step.batch.streams["train"]["lq"])
 
-    for module in ("dehaze_model", "resumable_model"):
-        monkeypatch.setattr(f"casdyf_basicsr.models.{module}.time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("casdyf_basicsr.runs.progress.time", SimpleNamespace(monotonic=lambda: now[0]))
     monkeypatch.setattr(DehazeModel, "optimize_parameters", optimize_parameters)
-    monkeypatch.setattr(DehazeModel, "_report", lambda *x: (now.append(now.pop() + 3600), report(*x)))
+    monkeypatch.setattr(Validation, "report", lambda *x, **y: (now.append(now.pop() + 3600), report(*x, **y)))
 
 
 def test_curves_give_the_seeds_mean_the_time_of_training_and_the_options_that_differ(clock):

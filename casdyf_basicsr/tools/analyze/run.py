@@ -36,7 +36,7 @@ def open_networks(arguments: Sequence[str], types: Sequence[str]) -> dict[str, N
             if name in sections:
                 raise CasdyfError(f"--network is for a checkpoint. {source} names its own network, in network_g.")
             options = check_options(read_options(Path(source).expanduser()), is_train=True)
-            networks[name] = weights.build_network(options["network_g"])
+            networks[name] = weights.build_network(options.network_g or {})
         else:
             networks[name] = weights.open_network(source, sections.get(name)).network
     return {name: adapt(network).eval() for name, network in networks.items()}

@@ -93,7 +93,7 @@ def _ours(trial: Trial, kernels: bool = True, recompute: bool = False) -> Call:
         reuse_freed_memory(training=True)
     overrides = [f"network_g:width={trial.width}", f"train:recompute={recompute}"]
     options = check_options(read_options(SHIPPED / "train_casdyf_its.yml", overrides), True)
-    model = DehazeModel(options | {"num_gpu": int(trial.device.type == "cuda"), "is_train": True})
+    model = DehazeModel(options.as_dict() | {"num_gpu": int(trial.device.type == "cuda"), "is_train": True})
     hazy, clear = trial.images()
 
     def step() -> None:
