@@ -15,6 +15,7 @@ from casdyf_basicsr.config.values import MOST_CHARACTERS
 from casdyf_basicsr.data.image_sets import DATASET_SETTINGS
 from casdyf_basicsr.data.settings import HazeSettings
 from casdyf_basicsr.models.options import DehazeOptions
+from casdyf_basicsr.utils.marks import Mark, marks_of, section_type
 
 _INTRODUCTION = f"""# Options
 
@@ -33,9 +34,11 @@ Faults are reported together, before anything is written.
 | `_delete_: true` in a section | Replace the inherited section |
 | `val: ~` | No value. It turns an inherited section off. |
 | `val:` with nothing under it | Keep the inherited section, if any |
-| `--force_yml train:optim_g:lr=1e-4` | Set any key. Write `null` for `~`. |
+| `--force_yml train:optim_g:lr=1e-4` | Set any key. Write `null` for `~`. If a key is set twice, the last wins. |
 | `4e-4`, `1_000_000` | Numbers |
 | `name: 2024_01_15` | Names and paths stay as typed |
+
+A key that is marked ↻ [may change](training.md#what-may-change) when a run is resumed.
 
 With its aliases and bases, a file may have {MOST_CHARACTERS:,} characters, from {MOST_FILES} files.
 
@@ -70,14 +73,17 @@ def _loss_row(loss: type) -> str:
     return f"| `{loss.__name__}` | {', '.join(arguments)} |\n"
 
 
-def _rows(group: type[BaseModel], prefix: str = "", skip: Collection[str] = ()) -> Iterator[str]:
+def _rows(
+    group: type[BaseModel], prefix: str = "", skip: Collection[str] = (), may_change: bool = False
+) -> Iterator[str]:
     for name, field in group.model_fields.items():
-        kinds = [kind for kind in (field.annotation, *get_args(field.annotation)) if isinstance(kind, type)]
-        nested = next((kind for kind in kinds if issubclass(kind, BaseModel)), None)
+        nested = section_type(field)
+        marks = marks_of(field)
+        is_free = (may_change or Mark.MAY_CHANGE in marks) and Mark.COMPARED_BY_EFFECT not in marks
         if nested is not None and name not in skip and not field.description:
-            yield from _rows(nested, f"{prefix}{name}.")
+            yield from _rows(nested, f"{prefix}{name}.", may_change=is_free)
         elif not field.exclude and name not in skip:
-            yield f"| `{prefix}{name}` | {_default(field)} | {_meaning(field)} |\n"
+            yield f"| `{prefix}{name}`{' ↻' if is_free else ''} | {_default(field)} | {_meaning(field)} |\n"
 
 
 def _default(field: FieldInfo) -> str:

@@ -1,6 +1,6 @@
 """Every key of an option file has its effect or is refused, also beside --auto_resume.
 
-The keys come from the schema. So a new key fails here until it has a value in VALUES or a reason in NO_EFFECT.
+The keys come from the schema. So a new key fails here until it has an effect, or a reason in NO_EFFECT.
 """
 
 import fnmatch
@@ -14,6 +14,7 @@ from reference.networks import DrawnNetwork
 from support import hazed, save, scene
 
 from casdyf_basicsr.models import DehazeModel
+from casdyf_basicsr.utils.marks import Mark
 from casdyf_basicsr.weights import save_checkpoint
 
 # Patterns of `SETUP:KEY` or `SETUP:KEY=VALUE`, by the reason why the key changes nothing there.
@@ -90,13 +91,11 @@ ONLY_REFUSED = [
     "datasets.*.type",
     "*.filename_tmpl*",
 ]
-# The keys that change the weights, and that --auto_resume takes all the same.
-MAY_CHANGE = ["train.total_iter", "train.warmup_iter", "train.optim_?.lr", "train.scheduler.*", "train.precision"]
 # The keys that resuming has no more use for.
 ONLY_AT_THE_START = ["path.strict_load_?", "path.resume_state", "path.experiments_root", "name"]
 
 NETWORK = {"type": "DrawnNetwork", "layers": ["batch_norm"]}
-# Another value for each key that is no switch or choice, by the end of the key.
+# Another value for a key, by the end of the key. Otherwise a number is doubled, and a switch or a choice is changed.
 VALUES = {
     "name": "other",
     "model_type": "Doubled",
@@ -271,13 +270,23 @@ def places_by_key():
     return places
 
 
+def may_change(place, field):
+    return Mark.MAY_CHANGE in field.metadata or place.startswith("train.scheduler.")
+
+
 def other_values(options, place, field):
     current = value_at(options, place, field.get_default(call_default_factory=True))
     if choices := choices_of(field):
         return [choice for choice in choices if choice != current] or ["anything else"]
     known = [key for key in VALUES if f".{place}".endswith(f".{key}")]
-    assert known, f"{place} is new: give it another value in VALUES"
-    return [value for value in [VALUES[max(known, key=len)]] if value != current]
+    if known:
+        values = [VALUES[max(known, key=len)]]
+    elif field.examples:
+        values = field.examples
+    else:
+        assert isinstance(current, int | float), f"{place} is new: give its field a value to try, as examples=[...]"
+        values = [2 * current or 1]
+    return [value for value in values if value != current]
 
 
 class Doubled(DehazeModel):
@@ -354,7 +363,7 @@ def test_a_key_has_its_effect_or_is_refused(key, places, unchanged):
                 continue
             if resumed == resumed_before:
                 faults.append(f"{tried} is ignored beside --auto_resume")
-            elif outcome.weights != before.weights and not matches(place, MAY_CHANGE):
+            elif outcome.weights != before.weights and not may_change(place, field):
                 faults.append(f"{tried} makes another experiment, but --auto_resume goes on")
     assert not faults
     assert has_effect, f"{key} was only ever refused: add a setup in which it works"

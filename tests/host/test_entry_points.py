@@ -170,5 +170,5 @@ def test_on_a_second_machine_the_gpu_follows_the_local_rank(monkeypatch):
     monkeypatch.setattr(launch.torch.cuda, "set_device", calls.append)
     monkeypatch.setattr(launch.distributed, "init_process_group", calls.append)
     monkeypatch.setattr(launch.atexit, "register", lambda _: None)
-    launch.join_processes("pytorch", on_gpu=True, dist_params={"backend": "nccl"})
+    launch.join_processes("pytorch", on_gpu=True, dist_params=launch.DistParams(backend="nccl"))
     assert calls == [2, "cpu:gloo,cuda:nccl"]
