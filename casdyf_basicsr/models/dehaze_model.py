@@ -78,7 +78,8 @@ class DehazeModel(BaseModel):
         self.steps_done = 0
         self.stop = StopRequest()
         self._own_buffers: dict[str, Tensor] = {}
-        for name in self._options.networks if self.is_train else ["g"]:
+        names = list(self._options.networks) if self.is_train else ["g"]
+        for name in names:
             self._add_network(name)
         self.net_g = self.networks["g"]
         if self.is_train:

@@ -83,7 +83,8 @@ class ScheduleSettings(Checked):
             raise ValueError("milestones and type: MultiStepLR go together, and restarts need both")
         if self.restarts and len(self.restart_weights) != len(self.restarts):
             raise ValueError("restart_weights needs one value for each of restarts")
-        for key in ("eta_mins",) if self.restarts else ("restart_weights", "eta_mins"):
+        one_for_each_period = ["eta_mins"] if self.restarts else ["restart_weights", "eta_mins"]
+        for key in one_for_each_period:
             if len(getattr(self, key)) not in (0, max(len(self.periods), 1)):
                 raise ValueError(f"{key} needs one value for each of periods")
         return self

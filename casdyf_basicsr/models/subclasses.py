@@ -98,5 +98,6 @@ def _tensors(value: Any, path: str, depth: int = 3) -> Iterator[tuple[str, Tenso
     elif isinstance(value, nn.Module):
         yield from value.named_parameters(path)
     elif isinstance(value, Mapping | list | tuple) and depth:
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        entries = value.items() if isinstance(value, Mapping) else enumerate(value)
+        for key, item in entries:
             yield from _tensors(item, f"{path}[{key!r}]", depth - 1)

@@ -141,9 +141,10 @@ def _as_settings(counts: Counts) -> list[str]:
 
 def _own_whole_numbers(train: TrainSettings) -> list[str]:
     """Return the keys without a mark that a subclass adds to `train`, and that could be counts of steps."""
+    values = train.model_dump(mode="json")
     found = []
     for key, field in type(train).model_fields.items():
-        value = getattr(train, key)
+        value = values[key]
         numbers = value if isinstance(value, list) else [value]
         is_unknown = key not in TrainSettings.model_fields and not marks_of(field)
         if is_unknown and any(type(number) is int and number > 0 for number in numbers):

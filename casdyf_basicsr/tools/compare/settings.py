@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from ...config.schema import CustomImports
 from ...data.settings import BitDepth
 from ...metrics import detection
 from ...metrics.choosing import is_detection
 from ...metrics.settings import DEFAULT_METRICS, MetricSections
+from ...models.options import CustomImports
 from ...utils.checked import Checked, unknown
 
 Frame = Literal["letterbox", "black", "white"]
