@@ -19,9 +19,15 @@ from casdyf_basicsr.images import list_images, read_photo
 
 Figures = dict[str, float]
 Dehaze = Callable[[np.ndarray], np.ndarray]
-BLOCK, REGION = 16, 48  # pixels a side
-WIDTH, HEIGHT, FRAMES, SETTLING, SHOTS = 320, 192, 36, 12, 12
-CAR_LENGTH, CAR_ROWS, CAR_SPEED = 64, slice(136, 168), 12
+BLOCK = 16  # the side, in pixels, of the squares in which noise is measured
+REGION = 48  # the same for flicker
+WIDTH, HEIGHT = 320, 192
+SHOTS = 12
+FRAMES = 36  # in each shot
+SETTLING = 12  # the first frames, which are not measured
+CAR_LENGTH = 64
+CAR_ROWS = slice(136, 168)
+CAR_SPEED = 12
 SPEEDS = {"still": [0], "car": [0], "pan": [2], "parallax": [0, 0, 1, 2]}  # pixels a frame, in bands from the top down
 MARGIN = 2 * FRAMES
 
@@ -31,9 +37,11 @@ def near(network: nn.Module, photos: list[np.ndarray]) -> Figures:
     objects = [skimage.data.stereo_motorcycle()[0], skimage.data.astronaut(), skimage.data.coffee()]
     kept = []
     for number, photo in enumerate(photos):
-        photo = photo[:, :: (-1) ** number]
+        if number % 2:  # so that half of the photos are covered on their other side
+            photo = photo[:, ::-1]
         height, width = (round(0.35 * side) for side in photo.shape[:2])
-        pasted, other_half = photo.copy(), np.s_[:, photo.shape[1] // 2 :]
+        pasted = photo.copy()
+        other_half = np.s_[:, photo.shape[1] // 2 :]
         pasted[-height:, :width] = resized(objects[number % 3], width, height)
         alone, beside = (cv2.absdiff(dehaze(network, x), x.copy())[other_half].mean() for x in (photo, pasted))
         kept.append(beside / max(alone, 1e-6))
@@ -60,20 +68,27 @@ def video(network: nn.Module, photos: list[np.ndarray]) -> Figures:
     """The trail and the flicker in shots made from some of the photos, with steadying and without."""
     views = [resized(photo, WIDTH + MARGIN, HEIGHT) for photo in photos[:: max(len(photos) // SHOTS, 1)][:SHOTS]]
     figures: Figures = {}
-    starts: list[Callable[[], Dehaze]] = [lambda: FrameDehazer(network), lambda: partial(dehaze, network)]
-    for name, start in zip(["", ", unsteadied"], starts, strict=True):
+    starts: dict[str, Callable[[], Dehaze]] = {
+        "": lambda: FrameDehazer(network),
+        ", unsteadied": lambda: partial(dehaze, network),
+    }
+    for name, start in starts.items():
         shots = [shot_figures(start, view) for view in views]
         figures |= {key + name: float(np.mean([shot[key] for shot in shots])) for key in shots[0]}
     return figures
 
 
 def shot_figures(start: Callable[[], Dehaze], view: np.ndarray) -> Figures:
-    shots = {kind: list(map(start(), filmed(view, kind)))[SETTLING:] for kind in SPEEDS}
-    trail = [
-        cv2.absdiff(empty, passed)[CAR_ROWS, rear - CAR_LENGTH : rear].mean()
-        for empty, passed, rear in zip(shots["still"], shots["car"], range(-CAR_LENGTH, WIDTH, CAR_SPEED), strict=False)
-        if rear >= CAR_LENGTH
-    ]
+    """Film `view` in each way, and measure the results. `start` returns a fresh function that dehazes frames."""
+    shots = {}
+    for kind in SPEEDS:
+        dehaze_frame = start()
+        shots[kind] = [dehaze_frame(frame) for frame in filmed(view, kind)][SETTLING:]
+    trail = []
+    for number, (empty, passed) in enumerate(zip(shots["still"], shots["car"], strict=True)):
+        rear = CAR_SPEED * number - CAR_LENGTH
+        if CAR_LENGTH <= rear < WIDTH:
+            trail.append(cv2.absdiff(empty, passed)[CAR_ROWS, rear - CAR_LENGTH : rear].mean())
     shots["car"] = [frame[: HEIGHT // 2] for frame in shots["car"]]
     for kind in ("pan", "parallax"):
         shots[kind] = [shifted(frame, kind, -n)[:, MARGIN:] for n, frame in enumerate(shots[kind])]
@@ -85,8 +100,9 @@ def filmed(view: np.ndarray, kind: str) -> Iterator[np.ndarray]:
     rng = np.random.default_rng(0)
     for number in range(FRAMES):
         frame = shifted(view, kind, number)[:, :WIDTH].astype(np.float32)
-        front = CAR_SPEED * max(number - SETTLING, 0) * (kind == "car")
-        frame[CAR_ROWS, max(front - CAR_LENGTH, 0) : front] = 25
+        if kind == "car":
+            front = CAR_SPEED * max(number - SETTLING, 0)
+            frame[CAR_ROWS, max(front - CAR_LENGTH, 0) : front] = 25
         yield (frame + 2 * rng.standard_normal(frame.shape, np.float32)).clip(0, 255).round().astype(np.uint8)
 
 
@@ -102,7 +118,8 @@ def flicker(frames: list[np.ndarray]) -> float:
 
 def speed(network: nn.Module, photos: list[np.ndarray]) -> Figures:
     """The least CPU time of several calls, over all threads."""
-    photo, seconds = cv2.resize(photos[0], (4000, 3000)), []
+    photo = cv2.resize(photos[0], (4000, 3000))
+    seconds = []
     for _ in range(8):
         began = time.process_time()
         dehaze(network, photo)

@@ -9,13 +9,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
 from torch import nn
 
 from ..images import read_photo
-from ..photo import files as photos
+from ..photo import files
 from ..utils.errors import CasdyfError
 from .download import Download
 from .preview import Preview
@@ -39,7 +38,7 @@ class Album:
     def __init__(self, root: Path) -> None:
         self.uploads: dict[str, Upload] = {}
         self.downloads: dict[int, Download] = {}
-        """By the page's numbers for them. One that it gave up may still finish, and must not pass for the next."""
+        """The page numbers its downloads, since one that it cancelled may finish and must not pass for the next."""
         self.last_used = time.monotonic()
         self._root = root
         self._folder = Path(tempfile.mkdtemp(dir=root))
@@ -50,11 +49,10 @@ class Album:
         """Yield an upload with a free path, and remove it if the block fails."""
         if Path(name).name != name or name in ("", "..") or "\0" in name:
             raise CasdyfError(f"{name!r} is not a file's name.")
-        if Path(name).suffix.lower() in photos.VIDEO_SUFFIXES:
+        if Path(name).suffix.lower() in files.VIDEO_SUFFIXES:
             raise CasdyfError(f"{name} is a video. The app takes photos; `casdyf dehaze` takes both.")
         try:
-            # Photos of one name go to the folders 1, 2 and so on.
-            path = next(path for number in count(1) if not (path := self._folder / str(number) / name).exists())
+            path = self._free_path(name)
             path.parent.mkdir(exist_ok=True)
             upload = Upload(without_folders(str(path), self._root), path)
             self.uploads[upload.name] = upload
@@ -66,9 +64,16 @@ class Album:
         except OSError as error:
             raise CasdyfError(f"Cannot store {name}: {error.strerror}.") from error
 
+    def _free_path(self, name: str) -> Path:
+        """Photos of one name go to the folders 1, 2 and so on."""
+        number = 1
+        while (self._folder / str(number) / name).exists():
+            number += 1
+        return self._folder / str(number) / name
+
     def check(self, upload: Upload, shown: bool) -> None:
         """Refuse an upload that is no photo. If the page shows it, make its preview while it is decoded."""
-        with photos.reporting_memory(upload.path):
+        with files.reporting_memory(upload.path):
             photo = read_photo(upload.path)
             upload.transparent_heic = photo.format == "HEIC" and photo.alpha is not None
             if shown:
@@ -83,13 +88,13 @@ class Album:
         return self._preview(upload).before
 
     def after(self, upload: Upload, network: nn.Module, strength: float) -> str:
-        with photos.reporting_memory(upload.path):
+        with files.reporting_memory(upload.path):
             return self._preview(upload).after(network, strength)
 
     def _preview(self, upload: Upload) -> Preview:
         shown = self._shown  # another request's thread may replace it
         if shown is None or shown[0] is not upload:
-            with photos.reporting_memory(upload.path):
+            with files.reporting_memory(upload.path):
                 shown = self._shown = upload, Preview(read_photo(upload.path))
         return shown[1]
 

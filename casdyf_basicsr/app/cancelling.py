@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 class _Cancellable(TorchFunctionMode):
     """Stops any network between two of its operations. It applies only to the thread that enters it."""
 
-    changes_no_values = True  # so the twins may run
+    changes_no_values = True  # so that the accelerated layers and loops may still run
     cancelled = False
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import IO
 from zipfile import ZipFile
 
-from ..photo import files as photos
+from ..photo import files
 from ..photo.dehazer import Dehazer
 from ..utils.errors import Faults
 
@@ -27,12 +27,12 @@ class Download:
     def make(self, paths: Sequence[Path], as_png: Collection[Path], dehazer: Dehazer, strip_metadata: bool) -> None:
         with tempfile.TemporaryDirectory(dir=self._root) as scratch:
             out = Path(scratch, "1")  # as in an album, so that messages are shortened alike
-            usual, _ = photos.plan(paths, out, strip_metadata=strip_metadata)
-            lossless, _ = photos.plan(paths, out, png=True, strip_metadata=strip_metadata)
+            usual, _ = files.plan(paths, out, strip_metadata=strip_metadata)
+            lossless, _ = files.plan(paths, out, png=True, strip_metadata=strip_metadata)
             jobs = [png if job.source in as_png else job for job, png in zip(usual, lossless, strict=True)]
             for job in jobs:
                 with self.faults.noted():
-                    photos.run(job, dehazer)
+                    files.run(job, dehazer)
                 self.dehazed += 1
             results = [job.result for job in jobs if job.result.exists()]
             if not results:

@@ -39,8 +39,20 @@ def launch(
     where = pick_device(device)
     sources = dict(weights or {})
     sources |= {name: name for name in ("photo", *BASELINES) if name not in sources}
-    networks = {name: x if isinstance(x, nn.Module) else load_network(x, where) for name, x in sources.items()}
+    networks = {
+        name: source if isinstance(source, nn.Module) else load_network(source, where)
+        for name, source in sources.items()
+    }
     return RunningApp(networks, host, port)
+
+
+def _host_in_url(host: str) -> str:
+    """Return the name by which a browser on this machine reaches a server that listens on `host`."""
+    if host == "0.0.0.0":
+        return "127.0.0.1"
+    if host == "::":
+        return "[::1]"
+    return f"[{host}]" if ":" in host else host
 
 
 class RunningApp:
@@ -51,8 +63,7 @@ class RunningApp:
             listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         except (OSError, OverflowError) as error:
             raise CasdyfError(f"Cannot listen on {host}, port {port}: {error}.") from error
-        name = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
-        self.url = f"http://{name}:{listener.getsockname()[1]}/"
+        self.url = f"http://{_host_in_url(host)}:{listener.getsockname()[1]}/"
         self._root = Path(tempfile.mkdtemp(prefix="casdyf-app-")).resolve()
         atexit.register(shutil.rmtree, self._root, ignore_errors=True)
         app = Guard(application(networks, self._root), host)

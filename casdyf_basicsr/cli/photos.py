@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import webbrowser
+from collections.abc import Iterable
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
@@ -45,7 +46,7 @@ def dehaze(
     """Dehaze photos of any size, and videos."""
     with quick_imports():
         from ..images import passed_over_note
-        from ..photo import files as photos
+        from ..photo import files
         from ..photo.dehazer import Dehazer
         from ..tools.naming import network_section
         from ..utils.allocator import reuse_freed_memory
@@ -55,7 +56,7 @@ def dehaze(
         from ..weights import load_network
 
     import_modules(imports)
-    jobs, passed_over = photos.plan(inputs, out, png, before_after, strip_metadata)
+    jobs, passed_over = files.plan(inputs, out, png, before_after, strip_metadata)
     section = network_section(network) if network else None
     model = load_network(weights, pick_device(device), section)
     dehazer = Dehazer(model, strength, float32, self_ensemble, for_files=True)
@@ -63,13 +64,14 @@ def dehaze(
     os.environ.setdefault("SVT_LOG", "1")  # else the AV1 encoder prints a page of its settings
     if passed_over:
         print(passed_over_note(passed_over), file=sys.stderr)
-    images, videos = [job for job in jobs if not job.is_video], [job for job in jobs if job.is_video]
+    images = [job for job in jobs if not job.is_video]
+    videos = [job for job in jobs if job.is_video]
     failures = 0
-    # Each video has a progress bar of its own.
-    for job in chain(track(images, f"Dehazing on {dehazer.device}") if images else (), videos):
+    tracked: Iterable[files.Job] = track(images, f"Dehazing on {dehazer.device}") if images else []
+    for job in chain(tracked, videos):  # each video has a progress bar of its own
         try:
             with clean_exit_on_signals():
-                photos.run(job, dehazer, overwrite)
+                files.run(job, dehazer, overwrite)
         except CasdyfError as error:
             failures += 1
             report(error)
@@ -99,10 +101,12 @@ def serve(
     import_modules(imports)
     sources: dict[str, str] = {}
     for given, source in map(name_and_source, weights or ()):
-        if (name := given or default_name(source)) in sources:
+        name = given or default_name(source)
+        if name in sources:
             raise CasdyfError(f"Two weights are called {name!r}. Name each, as in -w NAME={source}.")
         sources[name] = source
-    sections, where = network_sections(network or (), sources), pick_device(device)
+    sections = network_sections(network or (), sources)
+    where = pick_device(device)
     networks = {name: load_network(source, where, sections.get(name)) for name, source in sources.items()}
     reuse_freed_memory()
     try:

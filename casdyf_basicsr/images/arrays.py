@@ -16,6 +16,7 @@ def to_tensor(pixels: np.ndarray) -> Tensor:
 
 
 def to_array(image: Tensor, dtype: DTypeLike = np.uint8) -> np.ndarray:
+    """Convert C×H×W floats to an H×W×C array, clamped to [0, 1]. Integers are scaled to their whole range."""
     image = image.detach().float().clamp(0, 1)
     if np.dtype(dtype).kind == "u":
         image = image.mul_(np.iinfo(np.dtype(dtype).str).max).round_()
@@ -46,6 +47,7 @@ def side_by_side(images: Sequence[np.ndarray], gap: int = 4) -> np.ndarray:
 
 
 def shrink(image: np.ndarray, longest_side: int) -> np.ndarray:
+    """Resize by area so that no side is longer than `longest_side`. A smaller image keeps its size."""
     factor = min(longest_side / max(image.shape[:2]), 1)
     height, width = (max(round(side * factor), 1) for side in image.shape[:2])
     return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)

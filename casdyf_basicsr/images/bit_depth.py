@@ -2,7 +2,8 @@
 
 import numpy as np
 
-_FEWEST_BITS, _MOST_SENSOR_BITS = 8, 14
+_FEWEST_BITS = 8
+_MOST_SENSOR_BITS = 14
 _STRAY_SHARE = 0.001  # hot pixels, and a resampling filter's overshoot
 
 

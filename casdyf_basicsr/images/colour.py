@@ -16,8 +16,11 @@ Edit = Callable[[np.ndarray], np.ndarray]
 _SRGB = (0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)
 _P3 = (0.3127, 0.329, 0.68, 0.32, 0.265, 0.69, 0.15, 0.06)
 _WIDE_PRIMARIES = {9: (0.3127, 0.329, 0.708, 0.292, 0.17, 0.797, 0.131, 0.046), 11: _P3, 12: _P3}
-_LINEAR, _PQ, _HLG = 8, 16, 18
-_HDR_WHITE_NITS, _KNEE = 203, 0.75  # BT.2408's reference white, and the share of it above which light is compressed
+_LINEAR = 8
+_PQ = 16
+_HLG = 18
+_HDR_WHITE_NITS = 203  # BT.2408's reference white
+_KNEE = 0.75  # the share of that white above which light is compressed
 _OVERLAP = 1 / 8  # of a 360° picture's width
 _PROFILE_DATE = np.array([2000, 1, 1, 0, 0, 0], ">u2").tobytes()
 
@@ -33,16 +36,19 @@ class Space(NamedTuple):
     def restored(self, stored: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
         """Add the change between two sRGB pictures to `stored`. What sRGB can't hold is thus kept, not clipped."""
         result = self.from_srgb(after)
-        if self.only_clips and stored.dtype == np.uint8 and cv2.norm(before, after, cv2.NORM_INF):
+        if self.only_clips and stored.dtype == np.uint8 and cv2.norm(before, after, cv2.NORM_INF) > 0:
+            # A shortcut: `result` is right already, except at the pixels that sRGB clipped.
             clipped = np.flatnonzero(cv2.inRange(before, (1, 1, 1), (254, 254, 254)) == 0)
+            if len(clipped) == 0:
+                return result
             if len(clipped) < len(result.reshape(-1, 3)) / 8:  # picking out many more is slower than converting all
-                if len(clipped):
-                    parts = (x.reshape(-1, 1, 3).take(clipped, 0) for x in (stored, before, result))
-                    result.reshape(-1, 1, 3)[clipped] = self._moved(*parts)
+                parts = (x.reshape(-1, 1, 3).take(clipped, 0) for x in (stored, before, result))
+                result.reshape(-1, 1, 3)[clipped] = self._moved(*parts)
                 return result
         return self._moved(stored, before, result)
 
     def _moved(self, stored: np.ndarray, srgb: np.ndarray, end: np.ndarray) -> np.ndarray:
+        """Return `stored + end − start`, where `start` is `srgb` converted back to this space."""
         start = self.from_srgb(srgb)
         return cv2.subtract(cv2.add(stored, cv2.subtract(end, start)), cv2.subtract(start, end))  # these saturate
 
@@ -52,8 +58,9 @@ def prepared(stored: np.ndarray, space: Space | None, wraps: bool) -> tuple[np.n
 
     A picture that `wraps` around is continued past its right end. The edit's two copies of that part are then blended.
     """
-    srgb, width = space.to_srgb(stored) if space else stored, stored.shape[1]
-    overlap = int(width * _OVERLAP) * wraps
+    srgb = space.to_srgb(stored) if space else stored
+    width = stored.shape[1]
+    overlap = int(width * _OVERLAP) if wraps else 0
 
     def restore(edited: np.ndarray) -> np.ndarray:
         if overlap:
@@ -62,7 +69,9 @@ def prepared(stored: np.ndarray, space: Space | None, wraps: bool) -> tuple[np.n
             edited = np.ascontiguousarray(edited[:, :width])
         return space.restored(stored, srgb, edited) if space else edited
 
-    return cv2.copyMakeBorder(srgb, 0, 0, 0, overlap, cv2.BORDER_WRAP) if overlap else srgb, restore
+    if overlap:
+        return cv2.copyMakeBorder(srgb, 0, 0, 0, overlap, cv2.BORDER_WRAP), restore
+    return srgb, restore
 
 
 def of_bits(bits: int) -> Space:
@@ -75,32 +84,40 @@ def of_profile(profile: bytes, grey: bool) -> Space | None:
     """The space of an ICC profile. It is None for sRGB, and for a damaged or misplaced one, which viewers ignore."""
     import imagecodecs
 
-    grey, srgb = grey and profile[16:20] == b"GRAY", imagecodecs.cms_profile("srgb")
+    grey = grey and profile[16:20] == b"GRAY"
+    srgb = imagecodecs.cms_profile("srgb")
+    kind = "gray" if grey else "rgb"
 
-    def convert(pixels: np.ndarray, source: bytes, target: bytes) -> np.ndarray:
-        kinds = ["gray" if grey and each is profile else "rgb" for each in (source, target)]
+    def convert(pixels: np.ndarray, source: bytes, source_kind: str, target: bytes, target_kind: str) -> np.ndarray:
         result = imagecodecs.cms_transform(
-            np.ascontiguousarray(pixels[..., 0] if kinds[0] == "gray" else pixels),
+            np.ascontiguousarray(pixels[..., 0] if source_kind == "gray" else pixels),
             source,
             target,
-            colorspace=kinds[0],
-            outcolorspace=kinds[1],
+            colorspace=source_kind,
+            outcolorspace=target_kind,
             planar=False,
             intent=imagecodecs.CMS.INTENT.RELATIVE_COLORIMETRIC,
             flags=imagecodecs.CMS.FLAGS.HIGHRESPRECALC,
         )
-        return np.dstack([result] * 3) if kinds[1] == "gray" else result
+        return np.dstack([result] * 3) if target_kind == "gray" else result
 
-    space = Space(lambda stored: convert(stored, profile, srgb), lambda pixels: convert(pixels, srgb, profile))
-    samples, shown = np.indices((8, 8, 8), np.uint8).T.reshape(8, 64, 3) * np.uint8(36), None
-    samples = samples[..., :1].repeat(3, 2) if grey else samples
+    space = Space(
+        to_srgb=lambda stored: convert(stored, profile, kind, srgb, "rgb"),
+        from_srgb=lambda pixels: convert(pixels, srgb, "rgb", profile, kind),
+    )
+    # Try the profile on a grid of 8×8×8 colours.
+    samples = np.indices((8, 8, 8), np.uint8).T.reshape(8, 64, 3) * np.uint8(36)
+    if grey:
+        samples = samples[..., :1].repeat(3, 2)
     try:
-        if cv2.absdiff(shown := space.to_srgb(samples), samples).max() <= 2:
-            return None
+        shown = space.to_srgb(samples)
+    except imagecodecs.CmsError:
+        return None
+    if cv2.absdiff(shown, samples).max() <= 2:
+        return None
+    try:
         returned = space.from_srgb(shown)
     except imagecodecs.CmsError:
-        if shown is None:
-            return None
         raise CasdyfError("its colour profile converts only one way, as a scanner's may. Convert it to sRGB.") from None
     unclipped = ((shown > 0) & (shown < 255)).all(2)
     return space._replace(only_clips=cv2.absdiff(returned, samples)[unclipped].max(initial=0) <= 1)
@@ -108,7 +125,8 @@ def of_profile(profile: bytes, grey: bool) -> Space | None:
 
 def of_code_points(primaries: int, transfer: int, dtype: np.dtype) -> Space | None:
     """The space that a video or a PNG names, or None if it is close to sRGB."""
-    wide, levels = _WIDE_PRIMARIES.get(primaries), _levels(dtype)
+    wide = _WIDE_PRIMARIES.get(primaries)
+    levels = _levels(dtype)
     if transfer in (_PQ, _HLG):
         return _of_curve(_hdr_light(levels, transfer), wide or _SRGB)
     if transfer == _LINEAR:
@@ -140,18 +158,31 @@ def _of_curve(light: np.ndarray, primaries: Sequence[float]) -> Space:
 
     HDR's highlights are compressed on the way to sRGB, but not expanded on the way back: that would make a sky glare.
     """
-    excess = (light - _KNEE).clip(0) * (light[-1] > 1.01)
-    compressed = light - excess**2 / (excess + 1 - _KNEE)
-    levels, matrix = _levels(np.dtype(np.uint16)), np.linalg.solve(_to_xyz(_SRGB), _to_xyz(primaries))
-    decode, decode_srgb = ((x * 65535).round().astype(np.uint16) for x in (compressed, srgb_light(levels)))
-    encode, encode_srgb = (
-        np.interp(levels, x, np.arange(len(x))).round().astype(np.min_scalar_type(len(x) - 1))
-        for x in (light, srgb_light(levels))
-    )
+    compressed = light
+    if light[-1] > 1.01:
+        excess = (light - _KNEE).clip(0)
+        compressed = light - excess**2 / (excess + 1 - _KNEE)
+    matrix = np.linalg.solve(_to_xyz(_SRGB), _to_xyz(primaries))
+    light_of_srgb = srgb_light(_levels(np.dtype(np.uint16)))
+    decode = _decoding_table(compressed)
+    encode = _encoding_table(light)
+    decode_srgb = _decoding_table(light_of_srgb)
+    encode_srgb = _encoding_table(light_of_srgb)
     return Space(
         lambda stored: encode_srgb[cv2.transform(decode[stored], matrix)],
         lambda srgb: encode[cv2.transform(decode_srgb[srgb], np.linalg.inv(matrix))],
     )
+
+
+def _decoding_table(light: np.ndarray) -> np.ndarray:
+    """Return the look-up table from stored values to 16-bit linear light, given each value's `light`."""
+    return (light * 65535).round().astype(np.uint16)
+
+
+def _encoding_table(light: np.ndarray) -> np.ndarray:
+    """Return the inverse of `_decoding_table`."""
+    stored = np.interp(_levels(np.dtype(np.uint16)), light, np.arange(len(light)))
+    return stored.round().astype(np.min_scalar_type(len(light) - 1))
 
 
 def _hdr_light(level: np.ndarray, transfer: int) -> np.ndarray:

@@ -13,7 +13,7 @@ from ..utils.errors import CasdyfError, one_line
 from . import heic, jpeg, png, tiff
 from .metadata import implied_profile, read_metadata, turn_upright
 from .names import SUFFIXES, UNREADABLE, dangling_link, suffix_of
-from .photo import MAX_PIXELS, Photo, TooLargeError, check_size, plain_pixels, split_alpha
+from .photo import MAX_PIXELS, Photo, TooLargeError, check_size, masked_alpha, plain_pixels, split_alpha
 
 _READERS: dict[bytes, Callable[[io.BytesIO], Image.Image]] = {
     rb"\xff\xd8": JpegImagePlugin.JpegImageFile,
@@ -34,23 +34,26 @@ def is_photo(path: Path) -> bool:
 
 
 def read_photo(path: Path) -> Photo:
+    """Read and decode an image file. Any fault in it is raised as a CasdyfError that names it."""
     if path.is_symlink() and not path.exists():
         raise dangling_link(path)
     if kind := UNREADABLE.get(suffix_of(path.name)):  # by name, since most raw files pass for a TIFF of their preview
         raise CasdyfError(f"{path} is {kind}. Convert it to one of {_FORMATS}.")
     try:
         photo = decode(path.read_bytes(), str(path))
-        if photo.alpha is None and (mask := Path(f"{path}.msk")).is_file():  # GDAL's mask
+        mask = Path(f"{path}.msk")  # GDAL's mask
+        if photo.alpha is None and mask.is_file():
             valid = decode(mask.read_bytes(), str(mask)).colour[..., :1]
             if valid.shape[:2] != photo.colour.shape[:2]:
                 raise CasdyfError(f"{path} and its mask {mask.name} differ in size.")
-            return replace(photo, alpha=(valid > 0) * ~photo.colour.dtype.type(0))
+            return replace(photo, alpha=masked_alpha(valid > 0, photo.colour))
         return photo
     except OSError as error:
         raise CasdyfError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def decode(content: bytes, name: str) -> Photo:
+    """Decode a file's bytes, whose format is told from the bytes themselves. `name` is for error messages."""
     try:
         if content.startswith(tiff.SIGNATURES):
             return tiff.decode(content)
@@ -68,21 +71,24 @@ def decode(content: bytes, name: str) -> Photo:
 def _decode_common(content: bytes) -> Photo:
     file = io.BytesIO(content)
     with _open_image(file) as image:
-        header_bytes, kind = file.tell(), str(image.format)
+        header_bytes = file.tell()
+        kind = str(image.format)
         check_size(*image.size)
         if getattr(image, "n_frames", 1) > 1:
             raise ValueError("it holds several frames; save each as a file of its own")
-        pixels, profile = None, image.info.get("icc_profile")
-        chunks = png.chunks_to_keep(content) if kind == "PNG" else ((), ())
+        pixels = None
+        profile = image.info.get("icc_profile")
+        colour_chunks, text_chunks = png.chunks_to_keep(content) if kind == "PNG" else ((), ())
         if kind == "JPEG":
             pixels = jpeg.checked_pixels(content, image.mode, header_bytes)
         elif kind == "PNG" and png.is_beyond_pillow(content, image):
             pixels = png.pixels(content)
         if pixels is None:
             pixels, profile = plain_pixels(image, profile)
-        orientation, metadata = read_metadata(image, png_text=chunks[1])
+        orientation, metadata = read_metadata(image, png_text=text_chunks)
         profile = profile or implied_profile(image)
-    return Photo(*split_alpha(turn_upright(pixels, orientation)), kind, profile, chunks[0], metadata)
+    colour, alpha = split_alpha(turn_upright(pixels, orientation))
+    return Photo(colour, alpha, kind, profile, colour_chunks, metadata)
 
 
 def _open_image(file: io.BytesIO) -> Image.Image:

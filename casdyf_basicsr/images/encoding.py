@@ -74,14 +74,18 @@ def _format_for(path: Path, photo: Photo, convert: bool) -> str:
 
 
 def _encode_with_pillow(samples: np.ndarray, photo: Photo, kind: str) -> bytes:
-    metadata, exif, file = photo.metadata, photo.metadata.exif, io.BytesIO()
+    metadata = photo.metadata
+    exif = metadata.exif
+    if exif and kind == "JPEG":
+        exif = exif_for_jpeg(exif)
     kept = {
         "icc_profile": photo.profile,
-        "exif": exif and EXIF_PREFIX + (exif_for_jpeg(exif) if kind == "JPEG" else exif),
+        "exif": EXIF_PREFIX + exif if exif else None,
         "xmp": metadata.xmp,
         "dpi": metadata.dpi,
         "extra": jpeg.extra_segments(metadata),
     }
     image = Image.fromarray(in_8_bits(samples))
+    file = io.BytesIO()
     image.save(file, kind, **_SETTINGS.get(kind, {}), **{key: value for key, value in kept.items() if value})
     return file.getvalue()

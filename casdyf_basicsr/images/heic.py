@@ -56,14 +56,13 @@ def _profile_for(stated: dict[str, Any]) -> bytes | None:
         return None
     import imagecodecs
 
-    white, *primaries = (
-        [stated[f"color_primary_{name}_x"], stated[f"color_primary_{name}_y"], 1.0]
-        for name in ("white", "red", "green", "blue")
-    )
+    def xy_and_luminance(name: str) -> list[float]:
+        return [stated[f"color_primary_{name}_x"], stated[f"color_primary_{name}_y"], 1.0]
+
     profile = imagecodecs.cms_profile(
         "rgb",
-        whitepoint=white,
-        primaries=[value for primary in primaries for value in primary],
+        whitepoint=xy_and_luminance("white"),
+        primaries=xy_and_luminance("red") + xy_and_luminance("green") + xy_and_luminance("blue"),
         transferfunction=(srgb_light(np.linspace(0, 1, 1024, dtype=np.float32)) * 65535).round().astype(np.uint16),
     )
     return undated(profile)

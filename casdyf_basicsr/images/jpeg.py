@@ -43,7 +43,8 @@ def comments_and_resources(image: Image.Image) -> tuple[tuple[bytes, ...], bytes
 
 def extra_segments(metadata: Metadata) -> bytes:
     """The comments and Photoshop's resources, as they stand in a file."""
-    resources, room = metadata.photoshop, 65533 - len(_PHOTOSHOP)
+    resources = metadata.photoshop
+    room = 65533 - len(_PHOTOSHOP)
     segments = [(b"\xff\xed", _PHOTOSHOP + resources[at : at + room]) for at in range(0, len(resources), room)]
     segments += [(b"\xff\xfe", comment) for comment in metadata.comments]
     return b"".join(marker + (len(data) + 2).to_bytes(2) + data for marker, data in segments)

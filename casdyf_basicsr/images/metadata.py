@@ -19,11 +19,14 @@ _ORIENTATION = ExifTags.Base.Orientation
 _XMP_ORIENTATION = re.compile(rb"""(tiff:Orientation(?:\s*=\s*["']|>\s*))[2-8]""")
 # For each orientation: whether to transpose, then OpenCV's flip (0 reverses the rows, 1 the columns, -1 both).
 _UPRIGHT = {2: (False, 1), 3: (False, -1), 4: (False, 0), 5: (True, None), 6: (True, 1), 7: (True, -1), 8: (True, 0)}
-# In a TIFF these describe the stored pixels, not the photograph. The last are read and written apart.
+# In a TIFF these describe the stored pixels, not the photograph. Those from 700 up are read and written separately.
 _LAYOUT_TAGS = {*range(254, 269), 273, 274, *range(277, 282), 284, 292, 293, 297, 317, *range(320, 348)}
 _LAYOUT_TAGS |= {*range(512, 533), 700, 33723, 34377, 34675, 37724, 42113}
-_SHORT, _ENTRY_BYTES = 3, 12
-_MAX_DPI, _JPEG_EXIF_BYTES = 65535, 65527  # JPEG's limits
+_SHORT = 3  # EXIF's number for the type uint16
+_ENTRY_BYTES = 12
+# JPEG's limits.
+_MAX_DPI = 65535
+_JPEG_EXIF_BYTES = 65527
 
 
 def turn_upright(pixels: np.ndarray, orientation: int | None) -> np.ndarray:
@@ -41,7 +44,8 @@ def read_metadata(image: Image.Image, png_text: tuple[Chunk, ...]) -> tuple[int 
         orientation = tags.get(_ORIENTATION)
         exif = upright_exif(image.info.get("exif") or (tags.tobytes() if tags else None))
     except UNREADABLE_EXIF:
-        orientation, exif = None, None
+        orientation = None
+        exif = None
     dpi = tuple(map(float, image.info.get("dpi", (0, 0))))
     resolution = (dpi[0], dpi[1]) if all(1 <= value <= _MAX_DPI for value in dpi) else None
     xmp = image.info.get("xmp")
@@ -70,7 +74,7 @@ def upright_xmp(xmp: bytes | str | None) -> bytes | None:
 def upright_exif(exif: bytes | None) -> bytes | None:
     """Reset the orientation in place. Writing anew would mangle accents and makers' notes, and fail on their quirks."""
     block = bytearray((exif or b"").removeprefix(EXIF_PREFIX))
-    order = "<" if block.startswith(b"II") else ">"
+    order = byte_order(block)
     try:
         entries, _ = exif_directory(bytes(block), 4)
     except struct.error:
@@ -81,11 +85,19 @@ def upright_exif(exif: bytes | None) -> bytes | None:
     return bytes(block)
 
 
+def byte_order(exif: bytes | bytearray) -> str:
+    """Return `struct`'s character for the byte order of an EXIF block."""
+    return "<" if exif.startswith(b"II") else ">"
+
+
 def exif_directory(exif: bytes, link: int) -> tuple[range, int]:
-    """The offsets of the entries of the directory that `link` points to, and of its own link to the next."""
-    order = "<" if exif.startswith(b"II") else ">"
+    """Follow the link at the offset `link` to a directory. Return its entries' offsets, and that of its own link."""
+    order = byte_order(exif)
     (start,) = struct.unpack_from(f"{order}I", exif, link)
-    end = start + 2 + _ENTRY_BYTES * struct.unpack_from(f"{order}H", exif, start)[0] * (start > 0)
+    (count,) = struct.unpack_from(f"{order}H", exif, start)
+    if start == 0:  # the link leads to no directory
+        count = 0
+    end = start + 2 + _ENTRY_BYTES * count
     return range(start + 2, min(end, len(exif) - _ENTRY_BYTES + 1), _ENTRY_BYTES), end
 
 
@@ -97,7 +109,8 @@ def exif_for_jpeg(exif: bytes) -> bytes:
     tags.load(exif)
     tags = portable_tags(tags)
     for directory in (tags, tags.get(ExifTags.IFD.Exif, {})):
-        for tag in [tag for tag, value in directory.items() if isinstance(value, bytes | str) and len(value) > 4096]:
+        large = [tag for tag, value in directory.items() if isinstance(value, bytes | str) and len(value) > 4096]
+        for tag in large:
             del directory[tag]
     return tags.tobytes().removeprefix(EXIF_PREFIX)
 

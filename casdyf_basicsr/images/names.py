@@ -29,8 +29,9 @@ _NAMED_IN_A_NOTE = 3
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
-    """Sorts 9 before 10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(_NUMBER.split(name.casefold()))], name
+    """Return a sort key that puts 9 before 10."""
+    parts = _NUMBER.split(name.casefold())  # text and numbers in turn
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
 
 
 def suffix_of(name: str) -> str:
@@ -46,7 +47,7 @@ def list_images(root: Path, suffixes: Collection[str] = SUFFIXES) -> list[str]:
 
 
 def list_photos(root: Path, more_suffixes: Collection[str] = ()) -> tuple[list[str], list[str]]:
-    """What someone would expect to be dehazed, even if `read_photo` will refuse it; and the other files."""
+    """Return the files that someone would expect to be dehazed, even if `read_photo` refuses them, and the others."""
     photos, others, dangling = _walk(root, {*SUFFIXES, *UNREADABLE, *more_suffixes})
     return sorted(photos + dangling, key=natural_key), sorted(others, key=natural_key)
 
@@ -67,8 +68,10 @@ def _walk(root: Path, suffixes: Collection[str]) -> tuple[list[str], list[str], 
                 dangling.append(prefix + entry.name)
             elif entry.is_dir():
                 visit(Path(entry), f"{prefix}{entry.name}/", ancestors | {real})
+            elif suffix_of(entry.name) in suffixes:
+                wanted.append(prefix + entry.name)
             else:
-                (wanted if suffix_of(entry.name) in suffixes else others).append(prefix + entry.name)
+                others.append(prefix + entry.name)
 
     try:
         visit(root, "", set())
@@ -83,9 +86,13 @@ def dangling_link(path: Path) -> CasdyfError:
 
 def passed_over_note(files: Sequence[str | Path]) -> str:
     """One line that names the files which were left out, or nothing if there are none."""
-    more = f" and {len(files) - _NAMED_IN_A_NOTE} more" * (len(files) > _NAMED_IN_A_NOTE)
-    note = f"Skipped, as not in a supported format: {', '.join(map(str, files[:_NAMED_IN_A_NOTE]))}{more}."
-    return note.encode(errors="replace").decode() if files else ""
+    if not files:
+        return ""
+    names = ", ".join(map(str, files[:_NAMED_IN_A_NOTE]))
+    if len(files) > _NAMED_IN_A_NOTE:
+        names += f" and {len(files) - _NAMED_IN_A_NOTE} more"
+    note = f"Skipped, as not in a supported format: {names}."
+    return note.encode(errors="replace").decode()  # a file's name need not be valid Unicode
 
 
 def with_suffixes(names: Sequence[str], suffixes: Sequence[str]) -> list[str]:

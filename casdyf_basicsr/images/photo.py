@@ -58,6 +58,8 @@ class Bands:
 
 @dataclass(frozen=True)
 class Photo:
+    """An image file's pixels, with everything else that is needed to write a file like it."""
+
     colour: np.ndarray
     """H×W×3 RGB or H×W×1 grey, uint8 or uint16, upright."""
     alpha: np.ndarray | None = None
@@ -97,26 +99,35 @@ class Photo:
     def edited(self, edit: spaces.Edit) -> "Photo":
         """Apply `edit` to the pixels, in sRGB.
 
-        It is never shown transparent ones, nor strays that lie beyond the others' bit depth. Both stay as they are.
+        `edit` never sees transparent pixels, nor the few that exceed the others' bit depth. Both stay as they are.
         """
-        space, hidden = self._stated_space(), self._transparent()
-        if space is None and self.colour.dtype == np.uint16 and (bits := self.used_bits) < 16:
-            space = spaces.of_bits(bits)
-            hidden |= (self.colour >= 2**bits).any(2)
+        space = self._stated_space()
+        hidden = self._transparent()
+        if space is None and self.colour.dtype == np.uint16:
+            bits = self.used_bits
+            if bits < 16:
+                space = spaces.of_bits(bits)
+                hidden |= (self.colour >= 2**bits).any(2)
         if self.no_data is None and not hidden.any():
             return self.with_rgb(self._edited(self.rgb, space, edit))
+        colour = self._edited_where_visible(hidden, space, edit)
+        if self.no_data is not None:  # a valid sample stops one level short of that mark
+            lost = (colour == self.no_data) & (self.colour != self.no_data)
+            colour[lost] = np.where(self.colour[lost] > self.no_data, self.no_data + 1, self.no_data - 1)
+        return replace(self, colour=colour)
+
+    def _edited_where_visible(self, hidden: np.ndarray, space: spaces.Space | None, edit: spaces.Edit) -> np.ndarray:
+        """Return a copy of the colours, edited except where the H×W mask `hidden` is true."""
         colour = self.colour.copy()
         left, top, width, height = cv2.boundingRect((~hidden).view(np.uint8))
-        if width:
-            box = np.s_[top : top + height, left : left + width]
-            hidden, kind = hidden[box], cv2.DIST_LABEL_PIXEL
-            nearest = cv2.distanceTransformWithLabels(hidden.astype(np.uint8), cv2.DIST_L2, 3, labelType=kind)[1]
-            filled = self.rgb[box][~hidden][nearest - 1]  # each pixel takes the nearest visible one's colour
-            np.copyto(colour[box], self.with_rgb(self._edited(filled, space, edit)).colour, where=~hidden[..., None])
-        if (mark := self.no_data) is not None:  # a valid sample stops one level short of it
-            lost = (colour == mark) & (self.colour != mark)
-            colour[lost] = np.where(self.colour[lost] > mark, mark + 1, mark - 1)
-        return replace(self, colour=colour)
+        if width == 0:
+            return colour
+        box = np.s_[top : top + height, left : left + width]
+        hidden = hidden[box]
+        filled = _filled(self.rgb[box], hidden)
+        edited = self.with_rgb(self._edited(filled, space, edit))
+        np.copyto(colour[box], edited.colour, where=~hidden[..., None])
+        return colour
 
     def in_srgb(self) -> "Photo":
         """The same picture in sRGB, with no colour space stated. Colours beyond sRGB are clipped."""
@@ -141,8 +152,10 @@ class Photo:
 
     def _stated_space(self) -> spaces.Space | None:
         """Return the file's colour space, by PNG's order of precedence."""
-        chunks, dtype = dict(self.png_colour), self.colour.dtype
-        if len(points := chunks.get(b"cICP", b"")) == 4:
+        chunks = dict(self.png_colour)
+        dtype = self.colour.dtype
+        points = chunks.get(b"cICP", b"")
+        if len(points) == 4:
             return spaces.of_code_points(points[0], points[1], dtype)
         if self.profile:
             return spaces.of_profile(self.profile, grey=self.colour.shape[2] == 1)
@@ -161,12 +174,27 @@ class Photo:
         return replace(self, metadata=Metadata(xmp=xmp, dpi=self.metadata.dpi))
 
     def showing(self, colour: np.ndarray) -> "Photo":
-        """Other pixels in this photo's colour space, without its metadata."""
+        """Return a photo of other pixels, with this one's colour space but without its metadata."""
         return Photo(colour, profile=self.profile, png_colour=self.png_colour, no_data=self.no_data)
 
 
 class TooLargeError(Exception):
     """An image has more than `MAX_PIXELS`."""
+
+
+def _filled(rgb: np.ndarray, hidden: np.ndarray) -> np.ndarray:
+    """Give each hidden pixel the colour of the nearest visible one."""
+    _, nearest = cv2.distanceTransformWithLabels(
+        hidden.astype(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
+    )
+    return rgb[~hidden][nearest - 1]  # OpenCV numbers the visible pixels from 1
+
+
+def masked_alpha(visible: np.ndarray, colour: np.ndarray, alpha: np.ndarray | None = None) -> np.ndarray:
+    """Return `alpha`, or else an opaque one of `colour`'s type, with 0 where the H×W×1 mask `visible` is false."""
+    transparent = colour.dtype.type(0)
+    opaque = colour.dtype.type(np.iinfo(colour.dtype).max)
+    return np.where(visible, opaque if alpha is None else alpha, transparent)
 
 
 def check_size(width: int, height: int) -> None:
@@ -183,7 +211,8 @@ def split_alpha(pixels: np.ndarray, premultiplied: bool = False) -> tuple[np.nda
     pixels = np.atleast_3d(pixels)
     if pixels.shape[2] % 2:
         return pixels, None
-    colour, alpha = pixels[..., :-1], pixels[..., -1:]
+    colour = pixels[..., :-1]
+    alpha = pixels[..., -1:]
     if premultiplied:
         white = np.iinfo(pixels.dtype).max
         scaled = colour.astype(np.uint32) * white + alpha // 2
@@ -200,5 +229,7 @@ def plain_pixels(image: Image.Image, profile: bytes | None) -> tuple[np.ndarray,
         srgb = ImageCms.createProfile("sRGB")
         image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
         profile = None
-    mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if image.has_transparency_data:
+        mode += "A"
     return np.asarray(image if image.mode == mode else image.convert(mode)), profile

@@ -7,7 +7,9 @@ from PIL import Image
 
 from .photo import Chunk, Photo
 
-_SIGNATURE_BYTES, _HEADER_BYTES, _DEPTH_AT = 8, 33, 24
+_SIGNATURE_BYTES = 8
+_HEADER_BYTES = 33
+_DEPTH_AT = 24
 _COLOUR = {b"gAMA", b"cHRM", b"sRGB", b"cICP", b"mDCV"}
 _TEXT = {b"tEXt", b"zTXt", b"iTXt"}
 _XMP = b"XML:com.adobe.xmp\0"
@@ -18,7 +20,10 @@ _METRES_PER_INCH = 0.0254
 
 def chunks_to_keep(content: bytes) -> tuple[tuple[Chunk, ...], tuple[Chunk, ...]]:
     """Its colour chunks and its text chunks. This also tests the checksums, which decoding alone doesn't."""
-    view, start, kind, kept = memoryview(content), _SIGNATURE_BYTES, b"", []
+    view = memoryview(content)
+    start = _SIGNATURE_BYTES
+    kind = b""
+    kept = []
     while kind != b"IEND":
         end = start + 8 + int.from_bytes(view[start : start + 4])
         if end + 4 > len(view) or zlib.crc32(view[start + 4 : end]) != int.from_bytes(view[end : end + 4]):
@@ -52,7 +57,8 @@ def encode(samples: np.ndarray, photo: Photo) -> bytes:
 
 
 def _chunks_for(photo: Photo) -> list[Chunk]:
-    metadata, chunks = photo.metadata, [*photo.png_colour, *photo.metadata.png_text]
+    metadata = photo.metadata
+    chunks = [*photo.png_colour, *photo.metadata.png_text]
     if photo.profile:
         chunks.append((b"iCCP", b"ICC Profile\0\0" + zlib.compress(photo.profile)))
     if metadata.exif:

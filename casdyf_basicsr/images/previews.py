@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from .metadata import exif_directory
+from .metadata import byte_order, exif_directory
 from .photo import Metadata
 
 _DATA_TAGS = {513: 514, 273: 279}  # the offset and the length of a JPEG thumbnail, and of an uncompressed one
@@ -28,7 +28,8 @@ _PHOTOSHOP_PREVIEWS = (0x409, 0x40C, 0x422, 0x424)  # two thumbnails, and its co
 
 
 def without_previews(metadata: Metadata) -> Metadata:
-    exif, xmp = metadata.exif, metadata.xmp
+    exif = metadata.exif
+    xmp = metadata.xmp
     kept = (whole for number, _, whole in resources_in(metadata.photoshop) if number not in _PHOTOSHOP_PREVIEWS)
     return replace(
         metadata,
@@ -41,7 +42,8 @@ def without_previews(metadata: Metadata) -> Metadata:
 
 def _blank_thumbnail(exif: bytes) -> bytes:
     """Erase EXIF's second directory, the thumbnail. Nothing moves: makers' notes hold offsets into the block."""
-    block, order = bytearray(exif), "<" if exif.startswith(b"II") else ">"
+    block = bytearray(exif)
+    order = byte_order(exif)
     with suppress(struct.error):
         _, link = exif_directory(exif, 4)
         block[link : link + 4] = bytes(4)
@@ -50,7 +52,8 @@ def _blank_thumbnail(exif: bytes) -> bytes:
             tag, kind, count, at = struct.unpack_from(f"{order}HHII", exif, entry)
             layout = f"{order}{count}{'H' if kind == 3 else 'I'}"
             if tag in (*_DATA_TAGS, *_DATA_TAGS.values()):
-                fields[tag] = struct.unpack_from(layout, exif, at if struct.calcsize(layout) > 4 else entry + 8)
+                fits_in_entry = struct.calcsize(layout) <= 4
+                fields[tag] = struct.unpack_from(layout, exif, entry + 8 if fits_in_entry else at)
         for offsets, lengths in _DATA_TAGS.items():
             for start, length in zip(fields.get(offsets, ()), fields.get(lengths, ()), strict=False):
                 if start > link:  # else the offset is wrong, and points into the tags
@@ -59,13 +62,16 @@ def _blank_thumbnail(exif: bytes) -> bytes:
 
 
 def _blank_jpegs(data: bytes) -> bytes:
-    block, end = bytearray(data), 0
+    """Overwrite each JPEG that is embedded in `data` with zeros."""
+    block = bytearray(data)
+    end = 0
     while found := _JPEG_START.search(data, end):
         end = found.start() + 1
         while data[end : end + 1] == b"\xff" and data[end + 1 : end + 2] != b"\xda":  # the segments before the pixels
             end += 2 + int.from_bytes(data[end + 2 : end + 4])
         if data[end : end + 2] == b"\xff\xda":
-            end = data.find(b"\xff\xd9", end) + 1 or len(data)  # some run on beyond the block
+            end_marker = data.find(b"\xff\xd9", end)
+            end = len(data) if end_marker < 0 else end_marker + 1  # some run on beyond the block
             block[found.start() : end] = bytes(end - found.start())
         else:
             end = found.end()
@@ -76,8 +82,13 @@ def resources_in(resources: bytes) -> Iterator[tuple[int, bytes, bytes]]:
     """Yield the number, the data and the whole of each of Photoshop's resources. Its parts have even lengths."""
     start = 0
     while resources.startswith(b"8BIM", start) and start + 12 <= len(resources):
-        data = start + 10 + (resources[start + 6] + 2 & ~1)
+        name_bytes = _padded_to_even(1 + resources[start + 6])  # the name's length, and the name
+        data = start + 10 + name_bytes
         length = int.from_bytes(resources[data - 4 : data])
-        end = data + (length + 1 & ~1)
+        end = data + _padded_to_even(length)
         yield int.from_bytes(resources[start + 4 : start + 6]), resources[data : data + length], resources[start:end]
         start = end
+
+
+def _padded_to_even(length: int) -> int:
+    return length + length % 2

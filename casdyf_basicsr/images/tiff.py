@@ -2,6 +2,7 @@
 
 import io
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from .metadata import EXIF_PREFIX, UNREADABLE_EXIF, portable_tags, turn_upright, upright_xmp
-from .photo import Bands, Metadata, Photo, check_size, plain_pixels, split_alpha
+from .photo import Bands, Metadata, Photo, check_size, masked_alpha, plain_pixels, split_alpha
 from .previews import resources_in
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -18,9 +19,13 @@ _MAX_PAGES = 64  # a picture, its overviews and their masks
 _COLOURS = {"MINISWHITE": 1, "MINISBLACK": 1, "PALETTE": 1, "RGB": 3, "YCBCR": 3, "CIELAB": 3, "SEPARATED": 4}
 _PILLOW_MODES = {"YCBCR": "YCbCr", "CIELAB": "LAB", "SEPARATED": "CMYK"}
 _JPEG_COMPRESSIONS = (6, 7)
-_UNSPECIFIED, _PREMULTIPLIED, _STRAIGHT = 0, 1, 2  # the kinds of sample that may follow the colours
+# The kinds of sample that may follow the colours.
+_UNSPECIFIED = 0
+_PREMULTIPLIED = 1
+_STRAIGHT = 2
 _MOST_EXTRA_SAMPLES = 16
-_GDAL_NO_DATA, _IPTC_RESOURCE = 42113, 0x404
+_GDAL_NO_DATA = 42113
+_IPTC_RESOURCE = 0x404
 _Tag = ExifTags.Base
 
 
@@ -32,30 +37,50 @@ def decode(content: bytes) -> Photo:
         page = _picture(pages)
         check_size(page.imagewidth, page.imagelength)
         _check(page, len(content))
-        stored = np.moveaxis(page.asarray(squeeze=False)[:, 0], 0, -1).reshape(page.imagelength, page.imagewidth, -1)
+        stored = _stored_samples(page)
         colour, extras, profile = _interpret(page, stored)
-        if (alpha_at := _alpha_index(page, extras.shape[2])) is None:
-            alpha, further = None, extras
-        else:
-            pixels = np.dstack([colour, extras[..., alpha_at]])
-            colour, alpha = split_alpha(pixels, _PREMULTIPLIED in page.extrasamples)
-            further = np.delete(extras, alpha_at, 2)
+        colour, alpha, bands = _split_extras(page, colour, extras)
         masks = [each.asarray() > 0 for each in pages if each.is_mask and each.shape == stored.shape[:2]]
-        no_data, samples = _no_data(page), stored[..., : _COLOURS[page.photometric.name]]
+        no_data = _no_data(page)
+        samples = stored[..., : _COLOURS[page.photometric.name]]
         if no_data is not None and not np.array_equal(samples, colour):  # converted colours no longer have that value
-            masks, no_data = [*masks, (samples != no_data).any(2)], None
+            masks.append((samples != no_data).any(2))
+            no_data = None
         for mask in masks:
-            alpha = mask[..., None] * (~colour.dtype.type(0) if alpha is None else alpha)
-        orientation, xmp = page.tags.valueof(_Tag.Orientation), upright_xmp(page.tags.valueof(_Tag.XMLPacket))
+            alpha = masked_alpha(mask[..., None], colour, alpha)
+        orientation = page.tags.valueof(_Tag.Orientation)
+        xmp = upright_xmp(page.tags.valueof(_Tag.XMLPacket))
         metadata = Metadata(_exif(content, file, page), xmp, photoshop=_resources(content, page))
-    colour = np.atleast_3d(turn_upright(colour, orientation))
-    alpha = None if alpha is None else np.atleast_3d(turn_upright(alpha, orientation))
-    bands = None
-    if further.size:
-        before_alpha = further.shape[2] if alpha_at is None else alpha_at
-        planes = [turn_upright(plane, orientation) for plane in np.moveaxis(further, 2, 0)]
-        bands = Bands(np.dstack(planes), before_alpha)
-    return Photo(colour, alpha, "TIFF", profile, metadata=metadata, no_data=no_data, bands=bands)
+    photo = Photo(colour, alpha, "TIFF", profile, metadata=metadata, no_data=no_data, bands=bands)
+    return _upright(photo, orientation)
+
+
+def _stored_samples(page: Any) -> np.ndarray:
+    """Return H×W×samples, whether the file stores them plane by plane or pixel by pixel."""
+    planes = page.asarray(squeeze=False)[:, 0]
+    return np.moveaxis(planes, 0, -1).reshape(page.imagelength, page.imagewidth, -1)
+
+
+def _split_extras(
+    page: Any, colour: np.ndarray, extras: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None, Bands | None]:
+    """Return the colours, the alpha and the further bands. The colours are not multiplied by the alpha."""
+    alpha_at = _alpha_index(page, extras.shape[2])
+    if alpha_at is None:
+        return colour, None, Bands(extras, before_alpha=extras.shape[2]) if extras.size else None
+    colour, alpha = split_alpha(np.dstack([colour, extras[..., alpha_at]]), _PREMULTIPLIED in page.extrasamples)
+    further = np.delete(extras, alpha_at, 2)
+    return colour, alpha, Bands(further, before_alpha=alpha_at) if further.size else None
+
+
+def _upright(photo: Photo, orientation: int | None) -> Photo:
+    colour = np.atleast_3d(turn_upright(photo.colour, orientation))
+    alpha = None if photo.alpha is None else np.atleast_3d(turn_upright(photo.alpha, orientation))
+    bands = photo.bands
+    if bands is not None:
+        planes = [turn_upright(plane, orientation) for plane in np.moveaxis(bands.samples, 2, 0)]
+        bands = replace(bands, samples=np.dstack(planes))
+    return replace(photo, colour=colour, alpha=alpha, bands=bands)
 
 
 def _picture(pages: list[Any]) -> Any:
@@ -94,19 +119,25 @@ def _check(page: Any, file_bytes: int) -> None:
 def _no_data(page: Any) -> int | None:
     """GDAL's no-data value, if a sample can have it."""
     with suppress(ValueError):
-        if (value := float(page.tags.valueof(_GDAL_NO_DATA, ""))).is_integer() and 0 <= value < 2**page.bitspersample:
+        value = float(page.tags.valueof(_GDAL_NO_DATA, ""))
+        if value.is_integer() and 0 <= value < 2**page.bitspersample:
             return int(value)
     return None
 
 
 def _resources(content: bytes, page: Any) -> bytes:
     """Photoshop's resources, with IPTC's fields among them, as in a JPEG. Writers disagree on these tags' types."""
-    tags = map(page.tags.get, (_Tag.ImageResources, _Tag.IPTCNAA))
-    resources, iptc = (content[tag.valueoffset : tag.valueoffset + tag.valuebytecount] if tag else b"" for tag in tags)
+    resources = _tag_bytes(content, page, _Tag.ImageResources)
+    iptc = _tag_bytes(content, page, _Tag.IPTCNAA)
     if not iptc:
         return resources
     others = b"".join(whole for number, _, whole in resources_in(resources) if number != _IPTC_RESOURCE)
     return b"8BIM" + _IPTC_RESOURCE.to_bytes(2) + len(iptc).to_bytes(6) + iptc + bytes(len(iptc) % 2) + others
+
+
+def _tag_bytes(content: bytes, page: Any, number: int) -> bytes:
+    tag = page.tags.get(number)
+    return content[tag.valueoffset : tag.valueoffset + tag.valuebytecount] if tag else b""
 
 
 def _alpha_index(page: Any, extra_samples: int) -> int | None:
@@ -120,12 +151,15 @@ def _alpha_index(page: Any, extra_samples: int) -> int | None:
 def _interpret(page: Any, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray, bytes | None]:
     """Return grey or RGB, the samples that follow the colours, and the colour profile that then holds."""
     kind = page.photometric.name
-    colours, profile = _COLOURS[kind], page.iccprofile
+    colours = _COLOURS[kind]
+    profile = page.iccprofile
     colour = samples[..., :colours]
     extras = _full_range(samples[..., colours:], page.bitspersample)
     if kind == "PALETTE":
         palette = page.colormap.T
-        colour = _as_type(palette if palette.max() > 255 else palette * 257, extras.dtype)[colour[..., 0].astype(int)]
+        if palette.max() <= 255:  # some writers store 8 bits, though the format asks for 16
+            palette = palette * 257
+        colour = _as_type(palette, extras.dtype)[colour[..., 0].astype(int)]
     else:
         colour = _full_range(colour, page.bitspersample)
     if kind == "MINISWHITE":
@@ -152,13 +186,15 @@ def _exif(content: bytes, file: Any, page: Any) -> bytes | None:
     if file.is_bigtiff and file.byteorder == ">":  # Pillow misreads these tags
         return None
     stored = Image.Exif()
-    stored.endian, stored.bigtiff = file.byteorder, file.is_bigtiff
+    stored.endian = file.byteorder
+    stored.bigtiff = file.is_bigtiff
     try:
         stored.load_from_fp(io.BytesIO(content), page.offset)
         tags = portable_tags(stored)
         tags.pop(_Tag.ImageDescription, None)
         layouts = (page.shaped_description, page.imagej_description, page.is_ome and page.description)
-        if captions := [text for text in (page.description, page.description1) if text and text not in layouts]:
+        captions = [text for text in (page.description, page.description1) if text and text not in layouts]
+        if captions:
             tags[_Tag.ImageDescription] = captions[0].encode()
         return tags.tobytes().removeprefix(EXIF_PREFIX) if tags else None
     except UNREADABLE_EXIF:
@@ -175,8 +211,12 @@ def _extra_samples(photo: Photo) -> list[tuple[int, np.ndarray]]:
 
 
 def encode(photo: Photo) -> bytes:
-    """Write an EXIF block as the header. Neither library writes 16-bit colour with EXIF's camera and GPS parts."""
-    stored, metadata = Image.Exif(), photo.metadata
+    """Return an uncompressed TIFF, whose header is written as an EXIF block.
+
+    Neither Pillow nor tifffile writes 16-bit colour together with EXIF's camera and GPS parts.
+    """
+    stored = Image.Exif()
+    metadata = photo.metadata
     stored.load(metadata.exif or b"")
     tags = portable_tags(stored)
     extras = _extra_samples(photo)

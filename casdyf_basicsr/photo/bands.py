@@ -14,17 +14,19 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..images import white_of
-from . import twin as photo
+from . import twin
+from .enlarging import bilinear_weights, row_positions
 
 _BAND_PIXELS = 2**16  # so that a band and its temporaries stay in the cache
 _GPU_BAND_PIXELS = 2**21
 
 
 def shrunken(image: np.ndarray, side: int) -> Tensor:
-    """Return the image as 1×3×h×w floats in [0, 1], with each longer side averaged down to `side`."""
+    """Return the image as 1×3×h×w floats in [0, 1], with any side that is longer than `side` averaged down to it."""
     height, width = image.shape[:2]
     short = np.empty((min(height, side), width * 3), np.float32)
-    step = max(_BAND_PIXELS // 2 * len(short) // (height * width), 1)  # a product's cost grows with its square
+    # The bands are half as large here, since a matrix product's cost grows with the square of a band's height.
+    step = max(_BAND_PIXELS // 2 * len(short) // (height * width), 1)
     for cells, rows, shares in _row_shares(height, len(short), step):
         floats = torch.from_numpy(image[rows].astype(np.float32, order="C")).flatten(1)
         torch.mm(shares, floats, out=torch.from_numpy(short[cells]))
@@ -35,7 +37,8 @@ def shrunken(image: np.ndarray, side: int) -> Tensor:
 @lru_cache(4)
 def _row_shares(height: int, cells: int, step: int) -> list[tuple[slice, slice, Tensor]]:
     """Return bands of `step` cells, each with the rows that it covers and their weights in each cell's mean."""
-    edges, tops = np.linspace(0, height, cells + 1)[:, None], np.arange(height)
+    edges = np.linspace(0, height, cells + 1)[:, None]
+    tops = np.arange(height)
     bands = []
     for first in range(0, cells, step):
         ends = edges[first : first + step + 1]
@@ -46,10 +49,12 @@ def _row_shares(height: int, cells: int, step: int) -> list[tuple[slice, slice, 
 
 
 def without_haze(network: Any, image: np.ndarray, haze: Tensor, strength: float, may_compile: bool) -> np.ndarray:
-    """Return the H×W×3 `image`, with the 1×C×h×w estimate `haze` removed. A thumbnail is never worth compiling for."""
-    if may_compile and image.size > 3 * _BAND_PIXELS and haze.is_cpu and photo.has_twin(network):
-        return photo.without_haze(image, haze, strength)
-    result, white = np.empty(image.shape, image.dtype), white_of(image)
+    """Return the H×W×3 `image`, with the 1×C×h×w estimate `haze` removed."""
+    is_thumbnail = image.size <= 3 * _BAND_PIXELS  # which is never worth compiling for
+    if may_compile and not is_thumbnail and haze.is_cpu and twin.has_twin(network):
+        return twin.without_haze(image, haze, strength)
+    result = np.empty(image.shape, image.dtype)
+    white = white_of(image)
     for rows, band in _enlarged(haze, *image.shape[:2]):
         hazy = torch.from_numpy(np.array(image[rows].transpose(2, 0, 1), np.float32, order="C")).to(haze.device)
         clear = network.remove(hazy[None].mul_(1 / white), band, strength)[0].clamp_(0, 1)
@@ -61,12 +66,13 @@ def without_haze(network: Any, image: np.ndarray, haze: Tensor, strength: float,
 
 
 def _enlarged(haze: Tensor, height: int, width: int) -> Iterator[tuple[slice, Tensor]]:
-    """Bands of `haze`, upsampled bilinearly: first its columns, and then the rows that each band lies between."""
+    """Yield bands of rows, each with its part of `haze` enlarged. The columns are enlarged once, for all bands."""
     cells = haze.shape[2]
-    places = ((np.arange(height) + 0.5) * cells / height - 0.5).clip(0, cells - 1)
-    weights = torch.from_numpy((1 - abs(places[:, None] - np.arange(cells))).clip(0).astype(np.float32)).to(haze)
+    positions = row_positions(cells, height)
+    weights = bilinear_weights(torch.from_numpy(positions)[:, None], cells).float().to(haze)
     wide = F.interpolate(haze[0], width, mode="linear")
     step = max((_BAND_PIXELS if haze.is_cpu else _GPU_BAND_PIXELS) // width, 1)
-    for rows in (slice(top, top + step) for top in range(0, height, step)):
-        near = slice(int(places[rows][0]), int(places[rows][-1]) + 2)
+    for top in range(0, height, step):
+        rows = slice(top, top + step)
+        near = slice(int(positions[rows][0]), int(positions[rows][-1]) + 2)  # the cells that these rows lie between
         yield rows, torch.bmm(weights[rows, near].expand(len(wide), -1, -1), wide[:, near])[None]

@@ -51,8 +51,10 @@ class Dehazer:
     def __init__(
         self, network: nn.Module, strength: float = 1, exact: bool = False, copies: int = 1, for_files: bool = False
     ) -> None:
-        self.network: Any = _in_float32(fast.plain(network))
-        self.strength, self.exact, self.copies = strength, exact, copies
+        self.network: Any = _with_float32_weights(fast.plain(network))
+        self.strength = strength
+        self.exact = exact
+        self.copies = copies
         self._restore = Restorer(self.network, exact, copies)
         self.device = self._restore.device
         self._plain_pixels_left = _PIXELS_WORTH_NUMBA if for_files else 0
@@ -60,7 +62,7 @@ class Dehazer:
     @property
     def estimates_haze(self) -> bool:
         """Whether the network's `estimate` and `remove` can run in place of a call to it."""
-        return isinstance(self.network, HazeEstimator) and _is_only_its_halves(self.network)
+        return isinstance(self.network, HazeEstimator) and _call_is_unchanged(self.network)
 
     @property
     def blends(self) -> bool:
@@ -78,13 +80,13 @@ class Dehazer:
         self._strength = float(strength)
 
     def array(self, image: np.ndarray) -> np.ndarray:
-        """H×W×3 RGB, to the same shape and type."""
+        """Dehaze an H×W×3 RGB array. The result has its shape and type."""
         if not self.estimates_haze:
             return to_array(self.tensor(to_tensor(image)[None])[0], image.dtype)
-        return self._in_bands(image, self._estimate(self._shrunken(image)))
+        return self.remove_haze(image, self.estimate_haze(self.shrink(image)))
 
     def tensor(self, images: Tensor) -> Tensor:
-        """N×3×H×W in [0, 1], to float32 on the same device."""
+        """Dehaze N×3×H×W images in [0, 1]. The result is float32, on their device."""
         images = images.detach().float()
         if self.blends:
             return torch.lerp(images, self._restore(images), self.strength).clamp_(0, 1)
@@ -95,32 +97,41 @@ class Dehazer:
         results = torch.from_numpy(np.stack([self.array(image) for image in arrays]))
         return results.permute(0, 3, 1, 2).contiguous().to(images.device)
 
-    def _shrunken(self, image: np.ndarray) -> Tensor:
+    # The three steps of `array`, for a network that `estimates_haze`.
+
+    def shrink(self, image: np.ndarray) -> Tensor:
+        """Return the small copy of an H×W×3 array from which the haze is estimated."""
         with in_float32(torch.device("cpu")):
             return bands.shrunken(image, self.network.side).to(self.device)
 
-    def _estimate(self, small: Tensor) -> Tensor:
-        exactly = fast.full_float32() if small.is_cuda else nullcontext()
-        with torch.no_grad(), evaluating(self.network), in_float32(self.device), exactly:
+    def estimate_haze(self, small: Tensor) -> Tensor:
+        """Return the network's maps of the haze in that copy."""
+        without_tf32 = fast.full_float32() if small.is_cuda else nullcontext()
+        with torch.no_grad(), evaluating(self.network), in_float32(self.device), without_tf32:
             return _finite(self_ensemble(self.network.estimate, self.copies)(small))
 
-    def _in_bands(self, image: np.ndarray, haze: Tensor) -> np.ndarray:
+    def remove_haze(self, image: np.ndarray, haze: Tensor) -> np.ndarray:
+        """Return the full-size array, with the estimate `haze` removed."""
         self._plain_pixels_left -= image.shape[0] * image.shape[1]
         with in_float32(self.device):
             return bands.without_haze(self.network, image, haze, self.strength, may_compile=self._plain_pixels_left < 0)
 
 
-def _is_only_its_halves(network: nn.Module) -> bool:
+def _call_is_unchanged(network: nn.Module) -> bool:
     """Whether a call runs the code of the class that first derived from HazeEstimator, with no hook or override."""
-    declaring = [kind for kind in type(network).__mro__ if HazeEstimator in kind.__bases__]
-    if not declaring or _hooks(network) or declared(network).normalisation:
+    derived = [kind for kind in type(network).__mro__ if HazeEstimator in kind.__bases__]
+    if not derived or _hooks(network) or declared(network).normalisation:
         return False
-    modules = (declaring[-1].__module__, Network.__module__, nn.Module.__module__)
-    return all(
-        getattr(getattr(network, name, None), "__func__", None) is (method := getattr(declaring[-1], name, None))
-        and (method is None or method.__globals__["__name__"] in modules)  # the class itself may be patched
-        for name in ("__call__", "forward", "compute")
-    )
+    original = derived[-1]
+    own_modules = (original.__module__, Network.__module__, nn.Module.__module__)
+    for name in ("__call__", "forward", "compute"):
+        method = getattr(original, name, None)
+        called = getattr(getattr(network, name, None), "__func__", None)
+        if called is not method:  # a subclass or the instance overrides it
+            return False
+        if method is not None and method.__globals__["__name__"] not in own_modules:  # the class itself was patched
+            return False
+    return True
 
 
 def _hooks(module: nn.Module) -> list[Any]:
@@ -131,7 +142,7 @@ def _hooks(module: nn.Module) -> list[Any]:
     return [hook for kind in kinds for hook in kind.values()]
 
 
-def _in_float32(network: nn.Module) -> nn.Module:
+def _with_float32_weights(network: nn.Module) -> nn.Module:
     """Return `network`, or a float32 copy with the same hooks. Only autocast knows which layers 16 bits suffice for."""
     modules = fast.modules_of(network)
     weights = (weight for module in modules for weight in module._parameters.values() if weight is not None)
@@ -147,6 +158,7 @@ def _finite(output: Tensor) -> Tensor:
 
 
 def checked_array(image: np.ndarray) -> np.ndarray:
+    """Return `image` as an array. Raise a CasdyfError unless it has a shape, type and range that `dehaze` takes."""
     array = np.asarray(image)
     if array.ndim != 3 or array.shape[2] != 3 or array.size == 0:
         raise CasdyfError(f"Expected an H×W×3 RGB array, not one of shape {array.shape}.")

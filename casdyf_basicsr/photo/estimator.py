@@ -18,7 +18,7 @@ class HazeEstimator(Network):
     brief_maps: Sequence[int] = ()
     """The channels that describe one frame alone, so that video barely averages them."""
     remove: Callable[..., Tensor]
-    """From images, those maps at the images' size and a strength, to the result."""
+    """`remove(images, maps, strength)` returns the dehazed images. `maps` is an estimate, enlarged to their size."""
 
     def estimate(self, hazy: Tensor) -> Tensor:
         """Return small maps of the haze in N×3×H×W images."""

@@ -12,7 +12,7 @@ from pathlib import Path
 import cv2
 import torch
 
-from ..images import is_photo, read_photo, side_by_side, write_photo
+from ..images import Photo, is_photo, read_photo, side_by_side, write_photo
 from ..images.names import SUFFIXES, UNREADABLE, list_photos, passed_over_note, with_suffixes
 from ..utils.errors import CasdyfError, require_extra
 from ..utils.files import refuse_to_replace, write_atomically
@@ -31,12 +31,14 @@ _OUT_OF_MEMORY = re.compile("DefaultCPUAllocator|bad_alloc|Insufficient memory|o
 
 @dataclass(frozen=True)
 class Job:
+    """One photo or video to dehaze, and the files to write for it."""
+
     source: Path
     result: Path
     before_after: Path | None
     strip_metadata: bool = False
     all_results: frozenset[Path] = field(default=frozenset(), repr=False)
-    """Those of the whole command. When it strips them, none of them keeps a sidecar that they share."""
+    """The results of the whole command. With `strip_metadata`, a sidecar that only they share may be removed."""
 
     @property
     def is_video(self) -> bool:
@@ -62,20 +64,21 @@ def plan(
     results = with_suffixes(names, [_result_suffix(source, png) for source in sources])
     if out.suffix.lower() in {*SUFFIXES, *UNREADABLE, *VIDEO_SUFFIXES} and not out.is_dir():
         _check_result_name(out, list(sources), png)
-        out, names, results = out.parent, [out.name], [out.name]
+        names = results = [out.name]
+        out = out.parent
     pairs = with_suffixes(names, [source.suffix if _is_video(source) else ".png" for source in sources])
     all_results = frozenset(out / result for result in results)
-    jobs = [
-        Job(
-            source,
-            out / result,
-            out / BEFORE_AFTER_FOLDER / pair if before_after and not _is_video(source) else None,
-            strip_metadata,
-            all_results,
-        )
-        for source, result, pair in zip(sources, results, pairs, strict=True)
-    ]
-    originals = {_identity(source) for source in sources if source.exists()}
+    jobs = []
+    for source, result, pair in zip(sources, results, pairs, strict=True):
+        pair_path = out / BEFORE_AFTER_FOLDER / pair if before_after and not _is_video(source) else None
+        jobs.append(Job(source, out / result, pair_path, strip_metadata, all_results))
+    _refuse_collisions(jobs)
+    return jobs, _without_sidecars(passed_over, list(sources))
+
+
+def _refuse_collisions(jobs: Sequence[Job]) -> None:
+    """Raise if a job would write over an input, or over another job's result."""
+    originals = {_identity(job.source) for job in jobs if job.source.exists()}
     owners: dict[Path, Path] = {}
     for job in jobs:
         for target in job.targets:
@@ -83,8 +86,14 @@ def plan(
                 raise CasdyfError(f"{target} is an input, and is never overwritten. Choose another output.")
             if owners.setdefault(target, job.source) != job.source:
                 raise CasdyfError(f"{owners[target]} and {job.source} would both become {target}. Run them apart.")
-    used = {sidecar for source in sources for sidecar in sidecars.sidecars_of(source)} if passed_over else set()
-    return jobs, [path for path in passed_over if path not in used and path.suffix != ".msk"]
+
+
+def _without_sidecars(paths: Sequence[Path], sources: Sequence[Path]) -> list[Path]:
+    """Leave out masks and the sources' sidecars. They are used along with their photos, so they are not skipped."""
+    if not paths:
+        return []
+    used = {sidecar for source in sources for sidecar in sidecars.sidecars_of(source)}
+    return [path for path in paths if path not in used and path.suffix != ".msk"]
 
 
 def run(job: Job, dehazer: Dehazer, overwrite: bool = False) -> None:
@@ -133,9 +142,13 @@ def _run_photo(job: Job, dehazer: Dehazer, overwrite: bool) -> None:
     if job.strip_metadata and (left := sidecars.sidecars_of(job.result)):
         _warn(f"{left[0]} was left, since it may belong to another file. It places {job.result.name} on a map too.")
     if job.before_after is not None:
-        pair = photo.showing(side_by_side([photo.colour, dehazed.colour]))
-        alpha = None if photo.alpha is None else side_by_side([photo.alpha] * 2)
-        write_photo(job.before_after, replace(pair, alpha=alpha))
+        write_photo(job.before_after, _before_and_after(photo, dehazed))
+
+
+def _before_and_after(before: Photo, after: Photo) -> Photo:
+    pair = before.showing(side_by_side([before.colour, after.colour]))
+    alpha = None if before.alpha is None else side_by_side([before.alpha, before.alpha])
+    return replace(pair, alpha=alpha)
 
 
 def _warn(message: str) -> None:
@@ -157,7 +170,12 @@ def _is_video(path: Path) -> bool:
 def _check_result_name(result: Path, sources: Sequence[Path], png: bool) -> None:
     if len(sources) > 1:
         raise CasdyfError(f"-o {result} names one file, but there are {len(sources)} inputs. Name a folder.")
-    possible = _KEPT_CONTAINERS if _is_video(sources[0]) else {".png"} if png else SUFFIXES.keys() - _WRITTEN_AS_JPEG
+    if _is_video(sources[0]):
+        possible = _KEPT_CONTAINERS
+    elif png:
+        possible = {".png"}
+    else:
+        possible = SUFFIXES.keys() - _WRITTEN_AS_JPEG
     if result.suffix.lower() not in possible:
         raise CasdyfError(f"-o {result}: the result of {sources[0].name} can be {', '.join(sorted(possible))}.")
 
@@ -165,11 +183,16 @@ def _check_result_name(result: Path, sources: Sequence[Path], png: bool) -> None
 def _result_suffix(source: Path, png: bool) -> str:
     if _is_video(source):
         return source.suffix if source.suffix.lower() in _KEPT_CONTAINERS else ".mkv"
-    return ".png" if png else ".jpg" if source.suffix.lower() in _WRITTEN_AS_JPEG else source.suffix
+    if png:
+        return ".png"
+    return ".jpg" if source.suffix.lower() in _WRITTEN_AS_JPEG else source.suffix
 
 
 def _sources(inputs: Sequence[Path], out: Path) -> tuple[dict[Path, str], list[Path]]:
-    """Each file with its name below `out`. Where inputs share a name, they keep the folders that tell them apart."""
+    """Return each input file with its name below `out`, and the folders' other files.
+
+    Where inputs share a name, they keep the folders that tell them apart.
+    """
     inputs = list(dict.fromkeys(Path(os.path.normpath(path.absolute())) for path in inputs))
     found: dict[Path, str] = {}
     passed_over: list[Path] = []

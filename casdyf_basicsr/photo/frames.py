@@ -14,7 +14,7 @@ class FrameDehazer(Dehazer):
     """Dehazes the frames of one camera or video in turn. With `photo`, it keeps the result from flickering.
 
     `strength` is as for `dehaze`, and may be changed between frames. `exact` asks a GPU for float32.
-    `quarter_turns`, anticlockwise, would make the frames upright: `photo` expects the sky at the top.
+    `quarter_turns` counts the anticlockwise turns that make a frame upright, since `photo` expects the sky at the top.
     `copies` is the size of a self-ensemble.
     """
 
@@ -30,13 +30,17 @@ class FrameDehazer(Dehazer):
         return self.begin(frame, seconds)()
 
     def begin(self, frame: np.ndarray, seconds: float) -> Callable[[], np.ndarray]:
-        """Do the work that must follow the last frame's. Return the rest, which any thread may do meanwhile."""
+        """Start on a frame, and return a function that finishes it.
+
+        Frames must be begun in order. Any thread may finish one while later frames are begun.
+        """
         if not seconds >= 0:
             raise CasdyfError(f"The time since the last frame must be 0 seconds or more, not {seconds}.")
         frame = checked_array(frame)
         if not self.estimates_haze:
-            result = np.ascontiguousarray(np.rot90(self.array(np.rot90(frame, self._turns)), -self._turns))
+            upright = self.array(np.rot90(frame, self._turns))
+            result = np.ascontiguousarray(np.rot90(upright, -self._turns))
             return lambda: result
-        small = self._shrunken(frame).rot90(self._turns, (2, 3))
-        haze = self._steady(small, self._estimate(small), seconds).rot90(-self._turns, (2, 3))
-        return lambda: self._in_bands(frame, haze)
+        small = self.shrink(frame).rot90(self._turns, (2, 3))
+        haze = self._steady(small, self.estimate_haze(small), seconds).rot90(-self._turns, (2, 3))
+        return lambda: self.remove_haze(frame, haze)

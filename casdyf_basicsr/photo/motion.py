@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-_CELLS, _MARGIN = 32, 8
+_CELLS = 32  # pictures are compared on a grid with this many cells a side
+_MARGIN = 8  # pixels of padding for the optical flow
 _MIN_CORRELATION = 0.6  # of two frames of one shot
-_LARGEST_GAIN, _LARGEST_CHANGE = 1.25, 0.06  # within one shot
+_LARGEST_GAIN = 1.25  # within one shot
+_LARGEST_CHANGE = 0.06  # of the median cell, within one shot
 _NOISE = 0.004
 
 
@@ -26,12 +28,14 @@ def camera_gain(before: Tensor, after: Tensor) -> Tensor:
     usable = (torch.minimum(before, after) > 0.08) & (torch.maximum(before, after) < 0.98)
     ratios, order = torch.where(usable, after / before, 1).flatten(2).sort()
     weights = (usable * before / (spread + 5 * _NOISE)).flatten(2).gather(2, order).cumsum(2)
-    return ratios.gather(2, torch.searchsorted(weights, weights[..., -1:] / 2))[..., None]
+    weighted_median = torch.searchsorted(weights, weights[..., -1:] / 2)
+    return ratios.gather(2, weighted_median)[..., None]
 
 
 def is_cut(before: Tensor, after: Tensor, gain: Tensor) -> bool:
-    """Most of the picture has changed: by much, or beyond recognition, as views in thick fog differ by few grey levels.
+    """Whether `after` starts a new shot: most of the picture has changed by much, or no longer correlates.
 
+    The correlation is needed because two views in thick fog differ by only a few grey levels.
     Each row's mean is left out of the correlation, since most views are bright above and dark below.
     """
     before, after = (F.adaptive_avg_pool2d(x, _CELLS // 2) for x in (before * gain, after))
@@ -51,7 +55,9 @@ def with_camera(maps: list[Tensor], before: Tensor, after: Tensor) -> list[Tenso
     later, earlier = (F.pad(1000 * x.mean(1), [_MARGIN] * 4, "replicate")[0].numpy() for x in (after, before))
     flow = cv2.calcOpticalFlowFarneback(later, earlier, None, 0.5, 1, 15, 2, 5, 1.1, 0)
     grid = F.affine_grid(torch.eye(2, 3)[None], list(after.shape), align_corners=False)
-    moved = grid + 2 * torch.from_numpy(flow)[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN] / torch.tensor(after.shape[:1:-1])
+    height, width = after.shape[2:]
+    flow_inside = torch.from_numpy(flow)[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
+    moved = grid + 2 * flow_inside / torch.tensor([width, height])  # the grid runs from -1 to 1
     starts, ends = (x[0, 2::4, 2::4].reshape(-1, 2).numpy() for x in (grid, moved))
     affine = torch.from_numpy(cv2.estimateAffine2D(starts, ends, method=cv2.LMEDS)[0]).float()
     grid = F.affine_grid(affine[None], list(after.shape), align_corners=False)

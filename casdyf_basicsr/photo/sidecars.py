@@ -45,7 +45,10 @@ def remove_unless_shared(sidecars: Collection[Path], result: Path, need_none: Co
 
 
 def _possible_sidecars(picture: Path) -> list[Path]:
-    """A projection's name and a world file's three, in both cases: for `.tif`, `.wld`, `.tfw` and `.tifw`."""
+    """Return the names that its sidecars may have, in upper and lower case.
+
+    For `a.tif`, these are the projection `a.prj` and the world files `a.wld`, `a.tfw` and `a.tifw`.
+    """
     own = picture.suffix
     suffixes = [".prj", ".wld", f".{own[1:2]}{own[-1:]}w", f"{own or '.'}w"]
     return [picture.with_suffix(in_case(suffix)) for suffix in suffixes for in_case in (str.upper, str.lower)]

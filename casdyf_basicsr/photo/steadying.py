@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -11,10 +12,25 @@ from torch.nn import functional as F
 
 from . import motion
 
-_MEMORY_SECONDS, _LIGHTS_MEMORY_SECONDS, _BRIEF_SECONDS = 1.0, 2.0, 0.06
+# The time over which each kind of channel is averaged.
+_MEMORY_SECONDS = 1.0
+_LIGHTS_MEMORY_SECONDS = 2.0
+_BRIEF_SECONDS = 0.06
 _PASSING_SECONDS = 1.0  # whatever hides the background for longer becomes a part of it
 _LARGE_CHANGE = 0.18  # in a region's mean colour: past this, its old estimate counts for nothing
 _REGIONS = 32
+
+
+class _State(NamedTuple):
+    """What is kept from one frame to the next. All are maps of the estimate's size."""
+
+    picture: Tensor
+    recent: Tensor
+    """The running average: the picture's three channels, and then the estimate's."""
+    background: Tensor
+    """The same, without whatever is passing."""
+    hidden_for: Tensor
+    """The seconds for which the background has been hidden."""
 
 
 class Steadier:
@@ -32,44 +48,58 @@ class Steadier:
     def __init__(self, lights: Sequence[int] = (), brief: Sequence[int] = ()) -> None:
         self._brief = [3 + channel for channel in brief]
         self._lights = [3 + first + channel for first in lights for channel in range(3)]
-        # The last picture, both averages, and the seconds that the background was hidden.
-        self._state: list[Tensor] = []
-        self._count = 0
+        self._state: _State | None = None
+        self._count = 0  # of the frames in this shot
 
     def __call__(self, small: Tensor, haze: Tensor, seconds: float) -> Tensor:
-        """`haze` was estimated from the frame `small`, which came `seconds` after the last."""
+        """Return the steadied estimate. `haze` is that of the frame `small`, which came `seconds` after the last."""
         picture = F.interpolate(small.cpu(), haze.shape[2:], mode="area")
         new = torch.cat([picture, haze.cpu()], 1)
-        self._count += 1
-        if not (averages := self._averages(picture, new, seconds)):
-            self._count, averages = 1, [new, new, torch.zeros_like(new[:, :1])]
-        self._state = [picture, *averages]
-        return averages[0][:, 3:].to(haze.device)
+        last = self._aligned_with(picture)
+        if last is None:
+            self._count = 1
+            self._state = _State(picture, recent=new, background=new, hidden_for=torch.zeros_like(new[:, :1]))
+        else:
+            self._count += 1
+            self._state = self._updated(last, picture, new, seconds)
+        return self._state.recent[:, 3:].to(haze.device)
 
-    def _averages(self, picture: Tensor, new: Tensor, seconds: float) -> list[Tensor] | None:
-        if not self._state:
+    def _aligned_with(self, picture: Tensor) -> _State | None:
+        """Return the state, adjusted for the camera's motion and gain. It is None if `picture` starts a shot."""
+        if self._state is None:
             return None
-        last_picture, recent, background, hidden_for = motion.with_camera(self._state, self._state[0], picture)
-        if motion.is_cut(self._state[0], picture, gain := motion.camera_gain(last_picture, picture)):
+        moved = _State(*motion.with_camera(list(self._state), self._state.picture, picture))
+        gain = motion.camera_gain(moved.picture, picture)
+        if motion.is_cut(self._state.picture, picture, gain):
             return None
-        for average in (recent, background):
-            average[:, [0, 1, 2, *self._lights]] *= gain.repeat(1, 1 + len(self._lights) // 3, 1, 1)
-        changed, hidden = _misfit(picture, recent), _misfit(picture, background)
-        overall = (self._rate(seconds / _LIGHTS_MEMORY_SECONDS) + changed.median()).clamp(max=1)
-        lights = recent[:, self._lights].lerp(new[:, self._lights], overall)
+        colours = [0, 1, 2, *self._lights]
+        for average in (moved.recent, moved.background):
+            average[:, colours] *= gain.repeat(1, len(colours) // 3, 1, 1)
+        return moved
+
+    def _updated(self, last: _State, picture: Tensor, new: Tensor, seconds: float) -> _State:
+        """Return the state with `new` averaged in."""
+        changed = _misfit(picture, last.recent)
+        lights_rate = (self._rate(seconds / _LIGHTS_MEMORY_SECONDS) + changed.median()).clamp(max=1)
+        lights = last.recent[:, self._lights].lerp(new[:, self._lights], lights_rate)
         changed = _spread(changed, 3, new)
-        brief = recent[:, self._brief].lerp(
-            new[:, self._brief], (self._rate(seconds / _BRIEF_SECONDS) + changed).clamp(max=1)
-        )
+        brief_rate = (self._rate(seconds / _BRIEF_SECONDS) + changed).clamp(max=1)
+        brief = last.recent[:, self._brief].lerp(new[:, self._brief], brief_rate)
 
         rate = self._rate(seconds / _MEMORY_SECONDS)
+        passing = _misfit(picture, last.background)
+        hidden = _spread(passing, 3, new)
         # The estimate is disturbed some way around what passes, so the background learns little there.
-        hidden, nearby = _spread(hidden, 3, new), _spread(hidden, 11, new)
-        background = background.lerp(new, rate * (1 - hidden) * (1 - 0.8 * nearby))
-        recent = background.lerp(recent.lerp(new, (rate + changed).clamp(max=1)), hidden)
-        recent[:, self._lights], recent[:, self._brief] = lights, brief
-        hidden_for = torch.where(hidden > 0.5, (hidden_for + seconds).clamp(max=2 * _PASSING_SECONDS), 0)
-        return [recent, torch.where(hidden_for > _PASSING_SECONDS, recent, background), hidden_for]
+        nearby = _spread(passing, 11, new)
+        background = last.background.lerp(new, rate * (1 - hidden) * (1 - 0.8 * nearby))
+        foreground = last.recent.lerp(new, (rate + changed).clamp(max=1))
+        recent = background.lerp(foreground, hidden)
+        recent[:, self._lights] = lights
+        recent[:, self._brief] = brief
+
+        hidden_for = torch.where(hidden > 0.5, (last.hidden_for + seconds).clamp(max=2 * _PASSING_SECONDS), 0)
+        background = torch.where(hidden_for > _PASSING_SECONDS, recent, background)
+        return _State(picture, recent, background, hidden_for)
 
     def _rate(self, age: float) -> float:
         """The new estimate's share. Early in a shot it gives the mean, or the first frame's noise would linger."""
@@ -83,5 +113,7 @@ def _misfit(picture: Tensor, average: Tensor) -> Tensor:
 
 
 def _spread(regions: Tensor, side: int, like: Tensor) -> Tensor:
+    """Widen each region to `side`×`side` regions, and enlarge the map to the size of `like`."""
     dilated = cv2.dilate(regions[0, 0].numpy(), np.ones((side, side), np.uint8))
-    return torch.from_numpy(cv2.resize(dilated, like.shape[:1:-1]))[None, None]
+    height, width = like.shape[2:]
+    return torch.from_numpy(cv2.resize(dilated, (width, height)))[None, None]

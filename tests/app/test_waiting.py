@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from casdyf_basicsr.app import routes
 from casdyf_basicsr.images import read_photo
-from casdyf_basicsr.photo import files as dehazing
+from casdyf_basicsr.photo import files
 
 pytestmark = IN_CHROMIUM
 CHANGES = {
@@ -74,7 +74,7 @@ def test_a_download_follows_a_slider_that_is_still_held(start, visit):
 
 def test_a_cancelled_download_that_finishes_late_does_not_pass_for_the_next(start, visit, monkeypatch):
     written, let_go, finished = threading.Event(), threading.Event(), threading.Event()
-    run, while_connected = dehazing.run, routes.while_connected
+    run, while_connected = files.run, routes.while_connected
 
     def run_and_linger(job, dehazer):
         run(job, dehazer)
@@ -95,7 +95,7 @@ def test_a_cancelled_download_that_finishes_late_does_not_pass_for_the_next(star
     visitor = visit(start().url)
     visitor.drop(photo)
     visitor.sees(photo, *command(photo, "--png"))
-    monkeypatch.setattr(dehazing, "run", run_and_linger)
+    monkeypatch.setattr(files, "run", run_and_linger)
     monkeypatch.setattr(routes, "while_connected", telling_when_finished)
     try:
         visitor.click("Download")

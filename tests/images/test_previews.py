@@ -78,14 +78,13 @@ def test_photoshops_thumbnail_goes_and_its_caption_stays():
 
 
 PREFIXES = ["rdf", "xmp", "xmpGImg", "dc", "GCamera", "Container", "Item", "hdrgm", "other"]
-XMP = (
-    "<rdf:Description " + " ".join(f'xmlns:{prefix}="{prefix}"' for prefix in PREFIXES) + """ dc:format="kept"
+NAMESPACES = " ".join(f'xmlns:{prefix}="{prefix}"' for prefix in PREFIXES)
+XMP = """<rdf:Description {1} dc:format="kept"
       GCamera:MotionPhoto="1" GCamera:MotionPhotoVersion='1' hdrgm:Version="1.0" other:Preview="{0}">
     <GCamera:MicroVideo>1</GCamera:MicroVideo> <GCamera:MicroVideoOffset rdf:value="4096"/> <dc:title>Pier</dc:title>
     <Container:Directory><rdf:Seq><Container:Item Item:Mime="video/mp4"/></rdf:Seq></Container:Directory>
     <xmp:Thumbnails><rdf:Alt><rdf:li><xmpGImg:image>{0}</xmpGImg:image></rdf:li></rdf:Alt></xmp:Thumbnails>
-    </rdf:Description>"""
-).format(base64.b64encode(PREVIEW).decode())  # fmt: skip
+    </rdf:Description>""".format(base64.b64encode(PREVIEW).decode(), NAMESPACES)
 
 
 @pytest.mark.parametrize("name", RESULTS)

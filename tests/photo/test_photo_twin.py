@@ -15,8 +15,7 @@ from casdyf_basicsr import dehaze, load_network
 from casdyf_basicsr.archs.strength import WithStrength
 from casdyf_basicsr.fast.code_hashes import functions_hash
 from casdyf_basicsr.images import read_photo, to_array, to_tensor
-from casdyf_basicsr.photo import bands
-from casdyf_basicsr.photo import twin as photo
+from casdyf_basicsr.photo import bands, twin
 from casdyf_basicsr.photo.casdyf_photo import CasDyFPhoto
 from casdyf_basicsr.photo.photonet import PhotoNet, removal
 
@@ -41,7 +40,7 @@ def network():
 
 @pytest.fixture(autouse=True)
 def _small_bands(monkeypatch):
-    monkeypatch.setattr(photo, "_BAND_PIXELS", 2**12)
+    monkeypatch.setattr(twin, "_BAND_PIXELS", 2**12)
     monkeypatch.setattr(bands, "_BAND_PIXELS", 2**12)
 
 
@@ -54,8 +53,8 @@ def noise(height, width, dtype):
 
 def test_the_kernel_was_written_for_this_remove(network):
     """After editing removal.py, edit photo/twin/kernels.py to match, and copy the new one of these hashes."""
-    assert functions_hash(removal.remove, removal.Haze.of.__func__) == photo.CODE_HASH
-    assert photo.has_twin(network)
+    assert functions_hash(removal.remove, removal.Haze.of.__func__) == twin.CODE_HASH
+    assert twin.has_twin(network)
 
 
 @given(SIDES, SIDES, TYPES, st.sampled_from([0, 0.3, 1, 1.4, 2]))
@@ -68,7 +67,7 @@ def test_the_kernel_gives_the_plain_result(network, height, width, dtype, streng
         haze = network.estimate(to_tensor(hazed(scene(0)))[None])
     maps = torch.nn.functional.interpolate(haze.double(), (height, width), mode="bilinear")
     expected = removal.remove(to_tensor(image)[None].double(), maps, strength)[0].float()
-    result, rounding = photo.without_haze(image, haze, strength), {np.uint8: 0.5 / 255, np.uint16: 0.5 / 65535}
+    result, rounding = twin.without_haze(image, haze, strength), {np.uint8: 0.5 / 255, np.uint16: 0.5 / 65535}
     assert result.dtype == dtype
     torch.testing.assert_close(to_tensor(result), expected, rtol=0, atol=1e-5 + rounding.get(dtype, 0))
 
@@ -94,8 +93,10 @@ def test_photo_runs_without_a_working_numba():
 def test_another_remove_runs_as_written(kind, network, monkeypatch):
     if kind == "edited":
         monkeypatch.setattr(removal, "grey", lambda image: image[:, 1:2])
-    network, hazy = network if kind == "edited" else CasDyFPhoto(width=8).eval(), to_tensor(hazed(scene(0, 90, 70)))
-    assert not photo.has_twin(network)
+    else:
+        network = CasDyFPhoto(width=8).eval()
+    hazy = to_tensor(hazed(scene(0, 90, 70)))
+    assert not twin.has_twin(network)
     with torch.no_grad():
         expected = WithStrength(network)(hazy[None], torch.tensor([1.5]))
     torch.testing.assert_close(dehaze(network, hazy[None], 1.5), expected.clamp(0, 1), rtol=0, atol=1e-4)

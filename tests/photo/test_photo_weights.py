@@ -84,7 +84,7 @@ def test_the_bars_of_a_letterbox_keep_their_grey(margins, network):
 
 def test_a_flat_sky_that_fades_into_the_scene_is_no_bar():
     hazy = with_haze(PHOTOS["garage"], np.linspace(-0.2, 0.7, len(HAZY)).clip(0)[:, None])
-    down = resampling.inside_borders(to_tensor(hazy)[None])[2]
+    down = resampling.inside_borders(to_tensor(hazy)[None]).down
     assert down.length > 0.99
 
 

@@ -1,4 +1,4 @@
-"""`casdyf dehaze` on files as people bring them, each against the result for its clean twin."""
+"""`casdyf dehaze` on files as people bring them, each against the result for its plain pixels."""
 
 import io
 import struct
@@ -16,7 +16,7 @@ from support import casdyf, cut_off, hazed, save, scene, tiny_checkpoint
 from casdyf_basicsr import dehaze, load_network
 from casdyf_basicsr.archs.dark_channel import dark_channel_prior
 from casdyf_basicsr.images import read_photo
-from casdyf_basicsr.photo import twin as photo
+from casdyf_basicsr.photo import twin
 from casdyf_basicsr.photo.dehazer import Dehazer
 from casdyf_basicsr.utils.errors import CasdyfError
 
@@ -34,7 +34,7 @@ def weights(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def twin(weights):
+def cleared(weights):
     network = load_network(weights)
     return lambda pixels: dehaze(network, np.asarray(pixels))
 
@@ -59,12 +59,12 @@ def pixels_of(path):
 @pytest.mark.slow
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
-def test_results_are_upright_and_keep_profile_and_exif(suffix, orientation, run, twin):
+def test_results_are_upright_and_keep_profile_and_exif(suffix, orientation, run, cleared):
     source = save(f"a.{suffix}", RGB, exif=exif(orientation), icc_profile=PROFILE)
     assert run(source).exit_code == 0
-    expected = twin(pixels_of(source))
+    expected = cleared(pixels_of(source))
     if suffix == "jpg":
-        expected = pixels_of(save("twin.jpg", expected, quality=95, subsampling=0))
+        expected = pixels_of(save("cleared.jpg", expected, quality=95, subsampling=0))
     with Image.open(f"out/a.{suffix}") as result:
         assert result.size == ((13, 21) if orientation > 4 else (21, 13))
         assert result.info["icc_profile"] == PROFILE
@@ -77,7 +77,7 @@ def test_results_are_upright_and_keep_profile_and_exif(suffix, orientation, run,
 @pytest.mark.slow
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("suffix", ["png", "tif"])
-def test_sixteen_bits_with_alpha_orientation_and_profile(suffix, orientation, run, twin):
+def test_sixteen_bits_with_alpha_orientation_and_profile(suffix, orientation, run, cleared):
     stored = np.dstack([DEEP, ALPHA * np.uint16(255)])
     if suffix == "tif":
         tags = [(274, "H", 1, orientation, True), (271, "s", 0, "Pinhole", True)]
@@ -93,48 +93,52 @@ def test_sixteen_bits_with_alpha_orientation_and_profile(suffix, orientation, ru
     assert run(f"a.{suffix}").exit_code == 0
     result = tifffile.imread("out/a.tif") if suffix == "tif" else cv2.imread("out/a.png", -1)[..., [2, 1, 0, 3]]
     assert result.dtype == np.uint16
-    np.testing.assert_array_equal(result, np.dstack([twin(upright[..., :3]), upright[..., 3]]))
+    np.testing.assert_array_equal(result, np.dstack([cleared(upright[..., :3]), upright[..., 3]]))
     with Image.open(f"out/a.{suffix}") as image:
         assert (image.info["icc_profile"], image.getexif()[ExifTags.Base.Make]) == (PROFILE, "Pinhole")
 
 
-def grey(twin, plane):
-    return cv2.cvtColor(twin(np.dstack([plane] * 3)), cv2.COLOR_RGB2GRAY)
+def grey(cleared, plane):
+    return cv2.cvtColor(cleared(np.dstack([plane] * 3)), cv2.COLOR_RGB2GRAY)
 
 
 PALETTE = Image.fromarray(RGB).quantize(16)
 KINDS = {
-    "rgba.png": (np.dstack([RGB, ALPHA]), {}, lambda twin: np.dstack([twin(RGB), ALPHA])),
+    "rgba.png": (np.dstack([RGB, ALPHA]), {}, lambda cleared: np.dstack([cleared(RGB), ALPHA])),
     "rgba.webp": (
         np.dstack([RGB, ALPHA]),
         {"lossless": True, "exact": True},
-        lambda twin: np.dstack([twin(RGB), ALPHA]),
+        lambda cleared: np.dstack([cleared(RGB), ALPHA]),
     ),
-    "grey.png": (RGB[..., 0], {}, lambda twin: grey(twin, RGB[..., 0])),
-    "grey alpha.png": (np.dstack([RGB[..., 0], ALPHA]), {}, lambda twin: np.dstack([grey(twin, RGB[..., 0]), ALPHA])),
-    "grey16.png": (DEEP[..., 0], {}, lambda twin: grey(twin, DEEP[..., 0])),
-    "grey16.tif": (DEEP[..., 0], {}, lambda twin: grey(twin, DEEP[..., 0])),
-    "palette.png": (PALETTE, {}, lambda twin: twin(PALETTE.convert("RGB"))),
+    "grey.png": (RGB[..., 0], {}, lambda cleared: grey(cleared, RGB[..., 0])),
+    "grey alpha.png": (
+        np.dstack([RGB[..., 0], ALPHA]),
+        {},
+        lambda cleared: np.dstack([grey(cleared, RGB[..., 0]), ALPHA]),
+    ),
+    "grey16.png": (DEEP[..., 0], {}, lambda cleared: grey(cleared, DEEP[..., 0])),
+    "grey16.tif": (DEEP[..., 0], {}, lambda cleared: grey(cleared, DEEP[..., 0])),
+    "palette.png": (PALETTE, {}, lambda cleared: cleared(PALETTE.convert("RGB"))),
     "palette alpha.png": (
         PALETTE,
         {"transparency": b"\xff\xff\xff\x09"},
-        lambda twin: np.dstack([twin(PALETTE.convert("RGB")), np.where(np.asarray(PALETTE) == 3, 9, 255)]),
+        lambda cleared: np.dstack([cleared(PALETTE.convert("RGB")), np.where(np.asarray(PALETTE) == 3, 9, 255)]),
     ),
-    "lzw.TIFF": (RGB, {"compression": "tiff_lzw"}, lambda twin: twin(RGB)),
-    "cmyk.tif": (Image.fromarray(RGB).convert("CMYK"), {}, lambda twin: twin(RGB)),
-    "a bmp.png": (RGB, {"format": "BMP"}, lambda twin: twin(RGB)),
-    "an rgba png.jpg": (np.dstack([RGB, ALPHA]), {"format": "PNG"}, lambda twin: np.dstack([twin(RGB), ALPHA])),
-    "[red] 雾 туман (1).bmp": (RGB, {}, lambda twin: twin(RGB)),
-    "dot.png": (RGB[:1, :1], {}, lambda twin: twin(RGB[:1, :1])),
+    "lzw.TIFF": (RGB, {"compression": "tiff_lzw"}, lambda cleared: cleared(RGB)),
+    "cmyk.tif": (Image.fromarray(RGB).convert("CMYK"), {}, lambda cleared: cleared(RGB)),
+    "a bmp.png": (RGB, {"format": "BMP"}, lambda cleared: cleared(RGB)),
+    "an rgba png.jpg": (np.dstack([RGB, ALPHA]), {"format": "PNG"}, lambda cleared: np.dstack([cleared(RGB), ALPHA])),
+    "[red] 雾 туман (1).bmp": (RGB, {}, lambda cleared: cleared(RGB)),
+    "dot.png": (RGB[:1, :1], {}, lambda cleared: cleared(RGB[:1, :1])),
 }
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", KINDS)
-def test_kinds_of_file(name, run, twin):
+def test_kinds_of_file(name, run, cleared):
     pixels, settings, expected = KINDS[name]
     assert run(save(name, pixels, **settings)).exit_code == 0
-    np.testing.assert_array_equal(pixels_of(Path("out", name)), expected(twin))
+    np.testing.assert_array_equal(pixels_of(Path("out", name)), expected(cleared))
 
 
 def written():
@@ -230,11 +234,11 @@ def test_a_photo_that_runs_out_of_memory_fails_alone(allocate, run, monkeypatch)
     assert "large.png: there is not enough memory" in result.stderr
 
 
-def test_exif_keeps_its_accents_and_broken_exif_spoils_nothing(run, twin):
+def test_exif_keeps_its_accents_and_broken_exif_spoils_nothing(run, cleared):
     accented = exif(6).replace(b"Pinhole", "© Zoë".encode())
     assert run(save("a.jpg", RGB, exif=accented), save("b.png", RGB, exif=b"Exif\0\0rubbish")).exit_code == 0
     assert "© Zoë".encode() in Path("out/a.jpg").read_bytes()
-    np.testing.assert_array_equal(pixels_of("out/b.png"), twin(RGB))
+    np.testing.assert_array_equal(pixels_of("out/b.png"), cleared(RGB))
 
 
 @pytest.mark.parametrize("colour", [RGB, RGB[..., :1]], ids=["rgb", "grey"])
@@ -249,30 +253,30 @@ def test_colours_under_alpha_zero_neither_change_nor_count(colour, run):
     np.testing.assert_array_equal(pixels_of("out/before_after/0.png")[:, -21:], pixels_of("out/0.png"))
 
 
-def test_a_transparent_margin_is_as_none(run, twin):
+def test_a_transparent_margin_is_as_none(run, cleared):
     padded = np.pad(np.dstack([RGB, ALPHA]), ((5, 0), (3, 9), (0, 0)))
     assert run(save("a.png", padded), save("blank.png", padded[:5])).exit_code == 0
-    np.testing.assert_array_equal(pixels_of("out/a.png")[5:, 3:-9, :3], twin(RGB))
+    np.testing.assert_array_equal(pixels_of("out/a.png")[5:, 3:-9, :3], cleared(RGB))
     np.testing.assert_array_equal(pixels_of("out/blank.png"), padded[:5])
 
 
 @pytest.mark.parametrize(("low", "high"), [(-0.45, 0.9), (-0.02, 0.8), (0.2, 1.3)])
-def test_floats_on_another_scale_are_refused(low, high, twin, weights):
+def test_floats_on_another_scale_are_refused(low, high, cleared, weights):
     image = np.linspace(low, high, 48, dtype=np.float32).reshape(4, 4, 3)
     for wrong in (image, torch.from_numpy(image).permute(2, 0, 1)[None]):
         with pytest.raises(CasdyfError, match=rf"in \[0, 1\], not .* from {low} to {high}"):
             dehaze(load_network(weights), wrong)
-    assert twin(image.clip(-1e-6, 1 + 1e-6)).shape == image.shape
+    assert cleared(image.clip(-1e-6, 1 + 1e-6)).shape == image.shape
 
 
-def test_the_output_may_be_one_files_name(run, twin):
+def test_the_output_may_be_one_files_name(run, cleared):
     cv2.imwrite("a.png", DEEP[..., ::-1])
     assert run("a.png", "-o", "out/clear.jpg", "--before-after").exit_code == 0
     assert run("a.png", "-o", "out/clear.TIF").exit_code == 0
     assert written() == {"clear.jpg", "clear.TIF", "before_after/clear.png"}
     with Image.open("out/clear.jpg") as result:
         assert result.format == "JPEG"
-    np.testing.assert_array_equal(tifffile.imread("out/clear.TIF"), twin(DEEP))
+    np.testing.assert_array_equal(tifffile.imread("out/clear.TIF"), cleared(DEEP))
     assert "--overwrite" in run("a.png", "-o", "out/clear.jpg").stderr
     assert "can't hold its transparency" in run(save("b.png", np.dstack([RGB, ALPHA])), "-o", "b.jpg").stderr
     for arguments, message in {
@@ -292,7 +296,7 @@ def test_the_output_may_be_one_files_name(run, twin):
 def test_the_command_compiles_only_once_there_has_been_enough_work(monkeypatch):
     hazy, asked = hazed(scene(0, 300, 280)), []
     monkeypatch.setattr("casdyf_basicsr.photo.dehazer._PIXELS_WORTH_NUMBA", 2 * 300 * 280)
-    monkeypatch.setattr(photo, "has_twin", lambda network, real=photo.has_twin: asked.append(network) or real(network))
+    monkeypatch.setattr(twin, "has_twin", lambda network, real=twin.has_twin: asked.append(network) or real(network))
     assert (
         casdyf("dehaze", *(save(f"{name}.png", hazy) for name in "abc"), "-o", "out", "--device", "cpu").exit_code == 0
     )

@@ -140,7 +140,8 @@ DOLBY_VISION = box(b"dvvC", bytes([1, 0, 16, 37, 64]), bytes(19))
 )
 def test_the_360_mapping_the_crop_and_hdr10_are_kept_and_dolby_vision_is_not_claimed(codec, entry, pix_fmt):
     added = [box(b"sv3d", box(b"svhd", bytes(5)), PROJECTION), CROP, DISPLAY, LIGHT]
-    added += [DOLBY_VISION] * (codec == "libx265")
+    if codec == "libx265":
+        added.append(DOLBY_VISION)
     write_video("a.mp4", FRAMES[:2], codec=codec, pix_fmt=pix_fmt)
     edit_boxes("a.mp4", SAMPLE_ENTRY + entry, lambda old: box(entry, old[8:], *added))
     unchanged("a.mp4", "-o", "b.mkv")  # by way of Matroska, which holds these in its own form

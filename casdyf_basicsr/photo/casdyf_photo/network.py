@@ -13,6 +13,7 @@ from ...archs.casdyf.layers import conv2d
 from ...archs.casdyf.settings import Settings as BlockSettings
 from ...archs.spec import Contract, Weights
 from ...utils.checked import Checked
+from ..enlarging import interpolated
 from ..estimator import HazeEstimator
 from ..photonet.resampling import averaging
 from . import removal
@@ -33,7 +34,8 @@ class Settings(Checked):
 class Residual(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.first, self.second = conv2d(channels, channels, 3), conv2d(channels, channels, 3)
+        self.first = conv2d(channels, channels, 3)
+        self.second = conv2d(channels, channels, 3)
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.second(F.leaky_relu(self.first(x)))
@@ -69,7 +71,7 @@ class CasDyFPhoto(HazeEstimator):
         self.settings = Settings(**settings)
         widths = [self.settings.width * scale for scale in (1, 2, 3, 4)]
         # Every list runs from 48×48 to 6×6.
-        self.downs = nn.ModuleList(map(_halving, [5, *widths], widths))
+        self.downs = nn.ModuleList(_halving(ins, outs) for ins, outs in pairwise([5, *widths]))
         self.encoders = nn.ModuleList(
             [*map(Residual, widths[:3]), CasDyFBlock(widths[3], BlockSettings.model_validate({"num_rmb": 1}))]
         )
@@ -81,7 +83,7 @@ class CasDyFPhoto(HazeEstimator):
             nn.init.zeros_(parameter)
 
     def compute(self, hazy: Tensor) -> Tensor:
-        haze = _resize(self.estimate(hazy), hazy)
+        haze = interpolated(self.estimate(hazy), hazy)
         if self.training:  # a photo has grain that shrinking hides, and stretching it should cost something
             hazy = hazy + _GRAIN * torch.randn_like(hazy)
         return self.remove(hazy, haze)
@@ -97,16 +99,19 @@ class CasDyFPhoto(HazeEstimator):
             x = encoder(down(x))
             levels.append(x)
         for level in (2, 1, 0):
-            x = self.decoders[level](levels[level] + _resize(self.ups[level](x), levels[level]))
-        fine, coarse = self.transmission(x).float().contiguous(), self.airlight(levels[3]).float().contiguous()
+            x = self.decoders[level](levels[level] + interpolated(self.ups[level](x), levels[level]))
+        fine = self.transmission(x).float().contiguous()
+        coarse = self.airlight(levels[3]).float().contiguous()
         with torch.autocast(hazy.device.type, enabled=False):
-            coarse = _resize(F.avg_pool2d(coarse, 3, 1, 1, count_include_pad=False), fine)
+            coarse = interpolated(F.avg_pool2d(coarse, 3, 1, 1, count_include_pad=False), fine)
             small = F.avg_pool2d(image, 2)
-            maps = _read(fine, coarse, small)
-            return removal.pack(small, *(maps if self.training else safeguarded(small, _detail(image), *maps)))
+            maps = _haze_maps(fine, coarse, small)
+            if not self.training:
+                maps = safeguarded(small, _detail(image), *maps)
+            return removal.pack(small, *maps)
 
 
-def _read(fine: Tensor, coarse: Tensor, small: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _haze_maps(fine: Tensor, coarse: Tensor, small: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The transmission, lift and airlight that the two heads' maps stand for, in the image `small`."""
     clearness, shows_airlight = fine.split(1, 1)
     lift, brightness, blueness, trust_blue, trust_green = coarse.split(1, 1)
@@ -131,7 +136,3 @@ def _cues(image: Tensor) -> Tensor:
 def _detail(image: Tensor) -> Tensor:
     grey = image.mean(1, keepdim=True)
     return (grey - F.avg_pool2d(grey, 3, 1, 1, count_include_pad=False)).abs()
-
-
-def _resize(maps: Tensor, like: Tensor) -> Tensor:
-    return F.interpolate(maps, like.shape[2:], mode="bilinear", align_corners=False)

@@ -11,7 +11,8 @@ from torch.nn import functional as F
 from ..photonet.removal import add_softly
 
 _LEAST_TRANSMISSION = 0.15  # below this, noise and JPEG blocks gain more than the scene does
-_GUIDE_RADIUS, _GUIDE_EPS = 2, 1e-3
+_GUIDE_RADIUS = 2
+_GUIDE_EPS = 1e-3
 _KNEE = 0.8
 _MARGIN = 1e-6  # keeps the room to black and white, a divisor, above 0
 

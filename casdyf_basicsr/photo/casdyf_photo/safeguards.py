@@ -9,15 +9,17 @@ from torch import Tensor
 from . import removal
 
 _LEAST_DETAIL = 0.005
-_BRIGHT_SHARE, _MOST_ABOVE_BRIGHT = 0.04, 1.15
+_BRIGHT_SHARE = 0.04
+_MOST_ABOVE_BRIGHT = 1.15
 _MOST_VEIL = 0.88
-_LEAST_MEAN, _MOST_EXTRA_LIFT = 0.33, 3.0
+_LEAST_MEAN = 0.33
+_MOST_EXTRA_LIFT = 3.0
 
 
 def safeguarded(
     small: Tensor, detail: Tensor, transmission: Tensor, lift: Tensor, airlight: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The last three arguments, corrected. `detail` is the image's local contrast, at any size."""
+    """Return the corrected transmission, lift and airlight. `detail` is the image's local contrast, at any size."""
     # Where nothing shows through, as on a blank wall, there is nothing to bring back.
     veil = (1 - transmission) * (detail.amax((2, 3), keepdim=True) / _LEAST_DETAIL - 1).clamp(0, 1)
 
@@ -28,7 +30,8 @@ def safeguarded(
     airlight = airlight / excess
     # Haze only adds light, so a region holds no more of it than its darkest channel does. More would crush it.
     veil = torch.minimum(veil, _MOST_VEIL * (small / airlight).amin(1, keepdim=True).clamp(max=1.0))
-    transmission, veil = 1 - veil, veil.relu()
+    transmission = 1 - veil
+    veil = veil.relu()
 
     clear = removal.remove(small, torch.cat([torch.zeros_like(veil), transmission, lift, airlight], 1))
     # Few landscapes are purple, so purple that the removal adds to the hazy parts was the haze's own colour.

@@ -23,7 +23,8 @@ def photographed(rng: Generator, image: np.ndarray) -> np.ndarray:
     planes = (image.clip(0, 1) * 255 + 0.5).astype(np.uint8)
     if rng.random() < 0.15:
         quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(75, 98))]
-        encoded = cv2.imencode(".jpg", cv2.merge(list(planes[::-1])), quality)[1]
+        bgr = cv2.merge(list(planes[::-1]))
+        _, encoded = cv2.imencode(".jpg", bgr, quality)
         planes = np.stack(cv2.split(cv2.imdecode(encoded, cv2.IMREAD_COLOR))[::-1])  # type: ignore[arg-type]
     return planes * np.float32(1 / 255)
 

@@ -12,11 +12,18 @@ from .camera import add_overlays, photographed, vignetting
 from .scenes import Scene
 from .views import Layer, Size, View, heights, mix, per_channel, smooth_noise
 
-_HAZE_FREE, _PLAIN, _DISTANT = 0.2, 0.36, 0.04  # shares of the samples
-_AT_EDGE = 0.55  # of each of these
-_LEAST_RECOVERED = 0.05
-_BRIGHT_SKY, _BRIGHTENING, _BALANCING = 0.82, 0.85, 0.42
-_RED_TO_BLUE, _GREEN = np.array([-1, 0, 1]), np.array([0, 1, 0])
+# The shares of the samples that get each kind of haze. The rest get weather.
+_HAZE_FREE = 0.2
+_PLAIN = 0.36
+_DISTANT = 0.04
+
+_AT_EDGE = 0.55  # the share of each kind that gets an object at its edge
+_LEAST_RECOVERED = 0.05  # the target undoes no lower transmission than this
+_BRIGHT_SKY = 0.82  # a sky's brightness in daylight
+_BRIGHTENING = 0.85  # how much of the way to that exposure the target goes
+_BALANCING = 0.42  # the same for the white balance
+_RED_TO_BLUE = np.array([-1, 0, 1])
+_GREEN = np.array([0, 1, 0])
 _LIGHTS = np.array([[1, 0.62, 0.4], [1, 0.7, 0.2], [1, 0.55, 0.55], [0.4, 0.65, 1], [0.15, 0.7, 1], [0.6, 0.5, 1]])
 _LANDS = np.array([[0.45, 0.7, 0.3], [0.3, 0.45, 0.3], [0.7, 0.8, 0.25], [0.95, 0.7, 0.35], [0.8, 0.45, 0.3]])
 Pair = tuple[np.ndarray, np.ndarray]
@@ -26,15 +33,10 @@ def realistic_pair(
     rng: Generator, scene: Scene, another: Callable[[], Scene], size: Size, airlight: Range, beta: Range
 ) -> Pair:
     """A hazy image and its target, 3×H×W float32 in [0, 1]. `another` draws a scene to cut near objects from."""
-    kind, density = rng.random(), rng.uniform(*beta)
+    kind = rng.random()
+    density = rng.uniform(*beta)
     if kind < _HAZE_FREE:
-        view = views.random_crop(rng, scene.pixels, size, scene.depth)
-        if rng.random() < 0.45:  # or any picture with such a foreground would pass for distant haze
-            if rng.random() < 0.25:
-                view.image, view.sky = _backdrop(rng, size), 0 * view.sky
-            for layer in _foreground(rng, view, another()):
-                view.cover_with(layer)
-        hazy = clear = _haze_free(rng, view, overcast=0.3) if rng.random() < 0.85 else _indoors(rng, view)
+        hazy = clear = _with_no_haze(rng, views.random_crop(rng, scene.pixels, size, scene.depth), another)
     elif kind < _HAZE_FREE + _PLAIN:
         hazy, clear = _with_plain_haze(rng, views.random_crop(rng, scene.pixels, size, scene.depth), airlight, density)
     elif kind < _HAZE_FREE + _PLAIN + _DISTANT and scene.depth is None:
@@ -43,18 +45,31 @@ def realistic_pair(
         hazy, clear = _with_weather(rng, views.furnished_view(rng, scene, another, size), airlight, density)
     if rng.random() < _AT_EDGE and scene.depth is None:  # in every kind alike, so that it says nothing of the rest
         layer = views.object_at_edge(rng, another(), size)
-        hazy, clear = mix(hazy, *layer), mix(clear, *layer)
+        hazy = mix(hazy, *layer)
+        clear = mix(clear, *layer)
     if rng.random() < (0.35 if kind < _HAZE_FREE else 0.015):  # without its colour, much that is pale looks hazy
         hazy, clear = (np.broadcast_to(image.mean(0), image.shape) for image in (hazy, clear))
-    hazy, clear = photographed(rng, hazy), clear.clip(0, 1).astype(np.float32)
+    hazy = photographed(rng, hazy)
+    clear = clear.clip(0, 1).astype(np.float32)
     add_overlays(rng, hazy, clear)
     return hazy, clear
+
+
+def _with_no_haze(rng: Generator, view: View, another: Callable[[], Scene]) -> np.ndarray:
+    """A picture that is its own target."""
+    if rng.random() < 0.45:  # or any picture with such a foreground would pass for distant haze
+        if rng.random() < 0.25:
+            view.image = _backdrop(rng, view.sky.shape)
+            view.sky = np.zeros_like(view.sky)
+        for layer in _foreground(rng, view, another()):
+            view.cover_with(layer)
+    return _in_clear_air(rng, view, overcast=0.3) if rng.random() < 0.85 else _indoors(rng, view)
 
 
 def _with_plain_haze(rng: Generator, view: View, airlight: Range, density: float) -> Pair:
     """A bright grey veil over a view and its sky, as in the benchmarks, or through a window. The view is the target."""
     brightness = airlight[1] - (airlight[1] - airlight[0]) * rng.uniform(0, 0.32)
-    clear = _haze_free(rng, view, overcast=0.6)
+    clear = _in_clear_air(rng, view, overcast=0.6)
     black = min(float(clear.min()), 0.15) / 2
     clear = (clear - black) / (1 - black)
     if rng.random() < 0.5:  # exposed for the sky
@@ -76,7 +91,8 @@ def _with_distant_haze(
     thickness = (0.4 + 0.25 * density) * (1 - rng.uniform(0, 0.5) * (1 - view.depth))
     hazy = mix(clear, light, (1 - np.exp(-thickness)) * (1 - view.sky))
     for layer in _foreground(rng, view, another()):
-        hazy, clear = mix(hazy, *layer), mix(clear, *layer)
+        hazy = mix(hazy, *layer)
+        clear = mix(clear, *layer)
     return hazy, clear
 
 
@@ -98,10 +114,13 @@ def _with_weather(rng: Generator, view: View, airlight: Range, density: float) -
     night = rng.random() < 0.07
     if night or rng.random() < 0.08:
         colour = _LIGHTS[rng.integers(len(_LIGHTS))] ** rng.uniform(0.1 if night else 0.45, 1.3)
-        brightness *= 0.4 if night else 1
+    if night:
+        brightness *= 0.4
     size = view.sky.shape
     if rng.random() < 0.1:  # smoke in a room
-        view = View(_indoors(rng, view) * 1.3, 0 * view.sky, (0.4 + 0.12 * smooth_noise(rng, size, 2)).clip(0.1, 1))
+        room = _indoors(rng, view) * 1.3
+        depth = (0.4 + 0.12 * smooth_noise(rng, size, 2)).clip(0.1, 1)
+        view = View(room, sky=np.zeros_like(view.sky), depth=depth)
     glow = 1 + rng.uniform(0, 0.08) * smooth_noise(rng, size, 3) + rng.uniform(0, 0.3) * (heights(size) - 0.7)
     light = brightness * glow * _colour_map(rng, colour, view.depth)
     lighting = per_channel(colour ** rng.uniform(0.2, 1))
@@ -115,16 +134,19 @@ def _with_weather(rng: Generator, view: View, airlight: Range, density: float) -
     # What haze has hidden of a sky can't be had back, so the target keeps that sky, or deepens it a little.
     sky = _hazy_sky(rng, view, light, density)
     sky_transmission = 1 if rng.random() < 0.5 else np.maximum(transmission, 0.6)
-    hazy, clear = mix(hazy, mix(light, sky, sky_transmission), view.sky), mix(clear, sky, view.sky)
+    hazy = mix(hazy, mix(light, sky, sky_transmission), view.sky)
+    clear = mix(clear, sky, view.sky)
     if night or rng.random() < 0.1:
         lamps = _lamps(rng, size, colour)
-        hazy, clear = mix(hazy, 1, lamps), mix(clear, 1, lamps)
-    lens, haziness = vignetting(rng, size), float(np.clip(3 * (0.9 - transmission.mean()), 0, 1))
+        hazy = mix(hazy, 1, lamps)
+        clear = mix(clear, 1, lamps)
+    lens = vignetting(rng, size)
+    haziness = float(np.clip(3 * (0.9 - transmission.mean()), 0, 1))
     return lens * hazy, lens * _exposed(clear, brightness, colour, haziness)
 
 
 def _in_the_country(rng: Generator, image: np.ndarray) -> np.ndarray:
-    """The photos are mostly pale stone. Woods and fields are darker, and their one colour is no cast."""
+    """Recolour some images as woods and fields, whose one colour is no cast. The photos are mostly of pale stone."""
     grey = image.mean(0)
     image = mix(grey, image, rng.uniform(1, 1.4)).clip(0, 1)
     if rng.random() < 0.25:
@@ -135,7 +157,7 @@ def _in_the_country(rng: Generator, image: np.ndarray) -> np.ndarray:
 
 
 def _exposed(clear: np.ndarray, brightness: float, colour: np.ndarray, haziness: float) -> np.ndarray:
-    """Part of the way to daylight's exposure and white balance. Dark or vivid light is the scene's own, and stays."""
+    """Move the target toward daylight's exposure and white balance. Dark or vivid light is the scene's, and stays."""
     daylight = haziness * np.exp(-((np.ptp(colour) / 0.35) ** 4)) * np.clip((brightness - 0.22) / 0.13, 0, 1)
     grey = max(brightness * colour.mean(), 0.01)
     gain = 1 + daylight * _BRIGHTENING * max(_BRIGHT_SKY / grey - 1, 0)
@@ -150,7 +172,7 @@ def _exposed(clear: np.ndarray, brightness: float, colour: np.ndarray, haziness:
 
 
 def _recovered(transmission: np.ndarray) -> np.ndarray:
-    """The part of it that the target undoes. The farthest things stay faint, since they are mostly noise."""
+    """The transmission that the target undoes. The farthest things stay faint, since they are mostly noise."""
     return np.sqrt(np.sqrt(np.square(transmission**2) * (1 - _LEAST_RECOVERED**4) + _LEAST_RECOVERED**4))
 
 
@@ -192,9 +214,11 @@ def _lamps(rng: Generator, size: Size, colour: np.ndarray) -> np.ndarray:
     return (1.3 * per_channel(np.sqrt(colour * _LIGHTS[rng.integers(3)])) * glow).clip(0, 1)
 
 
-def _haze_free(rng: Generator, view: View, overcast: float) -> np.ndarray:
-    """Among these are the photos that are easiest to take for hazy, or to harm."""
-    kind, image, size = rng.random(), view.image, view.sky.shape
+def _in_clear_air(rng: Generator, view: View, overcast: float) -> np.ndarray:
+    """The view in clear air. Some become the kinds of photo that are easiest to take for hazy, or to harm."""
+    kind = rng.random()
+    image = view.image
+    size = view.sky.shape
     if rng.random() < overcast:
         light = per_channel(rng.uniform(0.7, 1) * _haze_colour(rng, 3))
         image = mix(image, image.mean(0), rng.uniform(0, 0.5))
@@ -220,7 +244,7 @@ def _backdrop(rng: Generator, size: Size) -> np.ndarray:
 
 
 def _indoors(rng: Generator, view: View) -> np.ndarray:
-    """Dim, with a shaded wall."""
+    """The view as a dim room, with a shaded wall."""
     size = view.sky.shape
     wall = (30 * smooth_noise(rng, size, 2) - rng.uniform(0, 10)).clip(0, 1)
     image = mix(view.image, rng.uniform(0.5, 0.9) * (1 + 0.12 * smooth_noise(rng, size, 3)), wall)

@@ -8,7 +8,8 @@ import numpy as np
 from ...images import shrink
 
 _SKY_SIDE = 384  # the sky is found at this size
-_CLEAR_BLACK, _MOST_OWN_HAZE = 0.03, 0.3
+_CLEAR_BLACK = 0.03
+_MOST_OWN_HAZE = 0.3
 _OWN_HAZE_COLOUR = np.array([1, 1.05, 1.15], np.float32)
 
 
@@ -26,12 +27,14 @@ def prepare_scene(rgb: np.ndarray, depth: np.ndarray | None, longest_side: int) 
     image = shrink(rgb, longest_side).astype(np.float32) / np.iinfo(rgb.dtype).max
     size = image.shape[1::-1]
     sky = cv2.resize(_find_sky(shrink(image, _SKY_SIDE)), size)
-    pixels, cleared = (
-        (np.dstack([colour, sky]).clip(0, 1) * 255 + 0.5).astype(np.uint8)
-        for colour in (image, _without_own_haze(image, sky))
-    )
+    pixels = _with_sky(image, sky)
+    cleared = _with_sky(_without_own_haze(image, sky), sky)
     depth = None if depth is None else cv2.resize(depth, size, interpolation=cv2.INTER_AREA)
     return Scene(pixels, cleared, depth)
+
+
+def _with_sky(image: np.ndarray, sky: np.ndarray) -> np.ndarray:
+    return (np.dstack([image, sky]).clip(0, 1) * 255 + 0.5).astype(np.uint8)
 
 
 def _find_sky(image: np.ndarray) -> np.ndarray:
@@ -57,11 +60,13 @@ def _find_sky(image: np.ndarray) -> np.ndarray:
 def _without_own_haze(image: np.ndarray, sky: np.ndarray) -> np.ndarray:
     """Even a clear view fades toward the horizon. Left in, that would teach a network to leave light haze alone."""
     height, width = sky.shape
-    red, _, blue = planes = np.where(sky < 0.5, _planes(image), 1)
-    rows, window = height // 12 + 1, (width // 4 + 1, height // 12 + 1)
+    planes = np.where(sky < 0.5, _planes(image), 1)
+    red, _, blue = planes
+    rows = height // 12 + 1
+    window = np.ones((rows, width // 4 + 1), np.uint8)
 
     def floor(plane: np.ndarray) -> np.ndarray:
-        return cv2.morphologyEx(plane, cv2.MORPH_OPEN, np.ones(window[::-1], np.uint8))
+        return cv2.morphologyEx(plane, cv2.MORPH_OPEN, window)
 
     # Haze shows as whole rows without a shadow, or as smaller areas whose shadows are blue.
     darkest = planes.min(0)

@@ -29,9 +29,11 @@ class View:
 
     def cover_with(self, layer: Layer, depth: np.ndarray | float | None = None) -> None:
         """Put `layer` in front, at `depth` or at that of what it hides."""
-        self.image, self.sky = mix(self.image, *layer), self.sky * (1 - layer[1])
+        colours, cover = layer
+        self.image = mix(self.image, colours, cover)
+        self.sky = self.sky * (1 - cover)
         if depth is not None:
-            self.depth = mix(self.depth, depth, layer[1])
+            self.depth = mix(self.depth, depth, cover)
 
 
 def mix(back: Any, front: Any, share: Any) -> Any:
@@ -87,7 +89,7 @@ def random_crop(rng: Generator, photo: np.ndarray, size: Size, measured_depth: n
 
 
 def _recoloured(rng: Generator, image: np.ndarray) -> np.ndarray:
-    """Other light, cameras and subjects than the photos have."""
+    """Vary the saturation, tone curve and white balance, as other light, cameras and subjects would."""
     grey = image.mean(0)
     saturation = rng.uniform(0.6, 1.35) if rng.random() < 0.9 else rng.uniform(1.2, 2)
     image = mix(grey, image, saturation).clip(0, 1)
@@ -113,7 +115,8 @@ def _random_depth(rng: Generator, sky: np.ndarray) -> np.ndarray:
 
 def flat_ground(rng: Generator, view: View) -> Layer:
     """A road, a square, a lawn or water. They have little contrast even in clear air, and the photos have few."""
-    size, grey = view.sky.shape, view.image.mean(0)
+    size = view.sky.shape
+    grey = view.image.mean(0)
     sideways = np.linspace(-1, 1, size[1], dtype=np.float32)
     edge = rng.uniform(0.15, 0.65) - max(rng.uniform(-0.3, 0.4), 0) * np.abs(sideways - rng.uniform(-0.7, 0.7))
     cover = ((edge - heights(size)) * rng.uniform(10, 80)).clip(0, 1)
@@ -127,25 +130,32 @@ def flat_ground(rng: Generator, view: View) -> Layer:
 
 def _add_figures(rng: Generator, view: View) -> None:
     """Upright shapes that stand on the ground, as people, cars and poles do. Haze must clear up to their edges."""
-    (height, width), texture = view.sky.shape, 0.5 + view.image.mean(0)[::-1]
+    height, width = view.sky.shape
+    texture = 0.5 + view.image.mean(0)[::-1]
     for foot in np.sort(rng.uniform(0.6, 1, rng.integers(1, 7))):
         tall = height * (foot - 0.5) * rng.uniform(0.15, 0.6)
-        row, column = int(foot * (height - 1)), int(rng.integers(width))
+        row = int(foot * (height - 1))
+        column = int(rng.integers(width))
         shape = np.zeros((height, width), np.uint8)
         axes = int(tall * np.exp(rng.uniform(-2.5, 0))), int(tall)
         cv2.ellipse(shape, (column, int(row - tall)), axes, 0, 0, 360, (255,), -1, cv2.LINE_AA)
-        colour = rng.uniform(0.15, 0.9) ** 3 + (rng.random() < 0.3) * rng.uniform(0, 0.85, 3) ** 3
-        figure = (per_channel(np.broadcast_to(colour, 3)) * texture).clip(0, 1), shape * np.float32(1 / 255)
+        grey = rng.uniform(0.15, 0.9) ** 3
+        is_coloured = rng.random() < 0.3
+        tint = rng.uniform(0, 0.85, 3) ** 3
+        colour = grey + tint if is_coloured else np.full(3, grey)
+        figure = (per_channel(colour) * texture).clip(0, 1), shape * np.float32(1 / 255)
         view.cover_with(figure, float(view.depth[row, column]) * rng.uniform(0.4, 1))
 
 
 def object_at_edge(rng: Generator, scene: Scene, size: Size) -> Layer:
     """A small thing that reaches into the picture, as a branch, a shoulder, a sign or a window's frame does."""
     image, _ = near_object(rng, scene, size)
-    grey, reach = image.mean(0), np.exp(rng.uniform(-1.9, -0.6, 2))
+    grey = image.mean(0)
+    reach = np.exp(rng.uniform(-1.9, -0.6, 2))
     centre = rng.choice([0, 0, 0.3, 1], 2) * rng.uniform(0.8, 1, 2)
     down = np.abs(heights(size) - float(centre[0])) / float(reach[0])
-    across = np.abs(heights(size[::-1]).T - float(centre[1]))[:, :: rng.choice([1, -1])] / float(reach[1])
+    mirror = rng.choice([1, -1])
+    across = np.abs(heights(size[::-1]).T - float(centre[1]))[:, ::mirror] / float(reach[1])
     outline = np.hypot(down, across) + rng.uniform(0, 1.5) * (grey - grey.mean())
     distance = np.maximum(down, across) if rng.random() < 0.35 else outline
     image = mix(grey, image, rng.uniform(0.8, 2.5)) * min(rng.uniform(0.15, 2.5), 1.7)  # as dark or as vivid as any
@@ -155,9 +165,11 @@ def object_at_edge(rng: Generator, scene: Scene, size: Size) -> Layer:
 def near_object(rng: Generator, scene: Scene, size: Size) -> Layer:
     """A skyline or another shape, cut from `scene`."""
     view = random_crop(rng, scene.cleared, size)
-    image, kind = view.image, rng.random()
+    image = view.image
+    kind = rng.random()
     if view.sky.mean() > 0.1 and kind < 0.75:  # a real skyline, moved down
-        planes = np.roll(np.concatenate([image, 1 - view.sky[None]]), drop := rng.integers(size[0] * 2 // 3 + 1), 1)
+        drop = rng.integers(size[0] * 2 // 3 + 1)
+        planes = np.roll(np.concatenate([image, 1 - view.sky[None]]), drop, 1)
         planes[3, :drop] = 0
         return planes[:3], (2 * planes[3] - 1).clip(0, 1)
 

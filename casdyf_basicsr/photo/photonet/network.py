@@ -1,5 +1,6 @@
 """PhotoNet: this project's own network for real photos. It is not the paper's, and has none of its scores."""
 
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -9,14 +10,23 @@ from torch.nn import functional as F
 
 from ...archs.spec import Contract, Weights
 from ...utils.checked import Checked
-from ..enlarging import enlarged
+from ..enlarging import enlarged, interpolated
 from ..estimator import HazeEstimator
 from . import removal, resampling
 
-_SIDE, _CELLS, _MAPS = 128, 32, 64  # of the encoder's input, of its finest features, and of the estimate
-_STEM, _CUES, _STATISTICS, _CONTEXT = 16, 7, 7, 96
+_SIDE = 128  # of the encoder's input
+_CELLS = 32  # the side of its finest feature map
+_MAPS = 64  # the side of the estimate
+# Numbers of channels.
+_STEM = 16
+_CUES = 7
+_STATISTICS = 7
+_CONTEXT = 96
+
 _LEAST_TRANSMISSION = 0.1  # below this, noise and JPEG blocks gain more than the scene does
-_MOST_DARKER, _MOST_LIFT, _LEAST_DAMPING = 1.5, 2.0, 0.35
+_MOST_DARKER = 1.5
+_MOST_LIFT = 2.0
+_LEAST_DAMPING = 0.35
 _FAINT_CHROMA = 0.008  # JPEG's blotches are fainter
 
 
@@ -51,7 +61,8 @@ class Down(nn.Module):
 
     def __init__(self, finer: int, width: int, second_size: int) -> None:
         super().__init__()
-        self.finer, self.cues = nn.Conv2d(finer, width, 3, 2, 1), nn.Conv2d(_CUES, width, 1)
+        self.finer = nn.Conv2d(finer, width, 3, 2, 1)
+        self.cues = nn.Conv2d(_CUES, width, 1)
         self.residual = Residual(width, second_size)
 
     def forward(self, finer: Tensor, cues: Tensor) -> Tensor:
@@ -64,11 +75,12 @@ class Up(nn.Module):
 
     def __init__(self, coarser: int, width: int) -> None:
         super().__init__()
-        self.coarser, self.context = nn.Conv2d(coarser, width, 1), nn.Conv2d(_CONTEXT, width, 1)
+        self.coarser = nn.Conv2d(coarser, width, 1)
+        self.context = nn.Conv2d(_CONTEXT, width, 1)
         self.residual = Residual(width, 1)
 
     def forward(self, coarser: Tensor, features: Tensor, context: Tensor) -> Tensor:
-        coarser = F.interpolate(self.coarser(coarser), features.shape[2:], mode="bilinear")
+        coarser = interpolated(self.coarser(coarser), features)
         return self.residual(coarser + features + self.context(context))
 
 
@@ -86,7 +98,7 @@ class PhotoNet(HazeEstimator):
         parts={"Encoder": r"stem|encoder\.", "Decoder": r"decoder\."},
     )
     side = resampling.LINES
-    lights = (0, 3)
+    lights = (0, 3)  # `airlight` and `target`
     brief_maps = range(11, 15)  # `local_mean` and `noise` are of the frame itself, so video barely averages them
     remove = staticmethod(removal.remove)
 
@@ -95,11 +107,12 @@ class PhotoNet(HazeEstimator):
         self.settings = Settings(**settings)
         widths = [self.settings.width * scale for scale in (1, 2, 3, 4)]
         self.stem = nn.Conv2d(3, _STEM, 4, 2, 1)
-        self.encoder = nn.ModuleList(map(Down, [_STEM, *widths], widths, (1, 3, 3, 3)))
+        self.encoder = nn.ModuleList([Down(_STEM, widths[0], second_size=1)])
+        self.encoder.extend(Down(finer, width, second_size=3) for finer, width in pairwise(widths))
         self.context = nn.Sequential(
             nn.Conv2d(widths[3] + _STATISTICS, _CONTEXT, 1), nn.SiLU(), nn.Conv2d(_CONTEXT, _CONTEXT, 1), nn.SiLU()
         )
-        self.decoder = nn.ModuleList(map(Up, widths[1:], widths))
+        self.decoder = nn.ModuleList(Up(coarser, width) for width, coarser in pairwise(widths))
         self.fine = nn.Conv2d(widths[0], 4, 1)
         self.broad = nn.Conv2d(widths[2], 4, 1)
         self.overall = nn.Conv2d(_CONTEXT, 5, 1)
@@ -114,34 +127,53 @@ class PhotoNet(HazeEstimator):
         """The haze in N×3×H×W images, as the N×15×64×64 maps of `removal.Haze`."""
         with torch.autocast(hazy.device.type, enabled=False):  # dense haze leaves a contrast of a few grey levels
             hazy = hazy.to(self.fine.weight.dtype)
-            rows, columns, down, across = resampling.inside_borders(hazy, self.settings.exact_borders)
-            rows, columns = resampling.cropping(down, _SIDE) @ rows, resampling.cropping(across, _SIDE) @ columns
-            picture = rows @ hazy @ columns.mT
-            maps = torch.cat(_read(picture, *self._heads(picture), self.settings.chroma_noise / 255), 1)
-            rows, columns = (resampling.uncropping(span, _CELLS, _MAPS, blur=0.6) for span in (down, across))
-            inside = resampling.between_bars(down, _MAPS) * resampling.between_bars(across, _MAPS).mT
-            return removal.only_where(inside, rows @ maps @ columns.mT)
+            borders = resampling.inside_borders(hazy, self.settings.exact_borders)
+            picture = _without_borders(hazy, borders)
+            fine, broad, overall = self._heads(picture)
+            haze = _haze_maps(picture, fine, broad, overall, noise=self.settings.chroma_noise / 255)
+            return _over_whole_image(torch.cat(haze, 1), borders)
 
     def _heads(self, picture: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Run the U-Net, and return the outputs of its fine, broad and overall heads."""
         mean = picture.mean((2, 3), keepdim=True)
         spread = (picture - mean).square().mean((1, 2, 3), keepdim=True).add(0.01**2).sqrt()
         # The stem sees faint, dim and tinted scenes alike. The cues and statistics say what they really were.
         x = self.stem(((picture - mean) / spread).contiguous(memory_format=torch.channels_last))
-        cues, features = _cues(picture, spread).contiguous(memory_format=torch.channels_last), []
+        cues = _cues(picture, spread).contiguous(memory_format=torch.channels_last)
+        features = []
         for level, down in enumerate(self.encoder):
-            features.append(x := down(x, F.avg_pool2d(cues, 2**level)))
+            x = down(x, F.avg_pool2d(cues, 2**level))
+            features.append(x)
         context = self.context(torch.cat([F.silu(x).mean((2, 3), keepdim=True), _statistics(cues, spread)], 1))
-        levels = []
-        for level in (2, 1, 0):
-            levels.append(x := self.decoder[level](x, features[level], context))
-        return self.fine(levels[2]).contiguous(), self.broad(levels[0]).contiguous(), self.overall(context)
+        coarse = self.decoder[2](x, features[2], context)
+        middle = self.decoder[1](coarse, features[1], context)
+        finest = self.decoder[0](middle, features[0], context)
+        return self.fine(finest).contiguous(), self.broad(coarse).contiguous(), self.overall(context)
+
+
+def _without_borders(image: Tensor, borders: resampling.Borders) -> Tensor:
+    """Return the picture inside the borders, resized to the encoder's input."""
+    rows = resampling.cropping(borders.down, _SIDE) @ borders.rows
+    columns = resampling.cropping(borders.across, _SIDE) @ borders.columns
+    return rows @ image @ columns.mT
+
+
+def _over_whole_image(maps: Tensor, borders: resampling.Borders) -> Tensor:
+    """Spread the picture's maps over the image with its borders. Bars get an estimate that leaves them unchanged."""
+    rows = resampling.uncropping(borders.down, _CELLS, _MAPS, blur=0.6)
+    columns = resampling.uncropping(borders.across, _CELLS, _MAPS, blur=0.6)
+    inside = resampling.between_bars(borders.down, _MAPS) * resampling.between_bars(borders.across, _MAPS).mT
+    return removal.only_where(inside, rows @ maps @ columns.mT)
 
 
 def _cues(picture: Tensor, spread: Tensor) -> Tensor:
     """What haze changes most plainly in each cell: its brightness, hue, darkest and brightest values, and contrast."""
-    cell, grey = _SIDE // _CELLS, picture.mean(1, keepdim=True)
-    mean, colour = F.avg_pool2d(grey, cell), F.avg_pool2d(picture, cell)
-    darkest, brightest = -F.max_pool2d(-picture.amin(1, keepdim=True), cell), F.max_pool2d(grey, cell)
+    cell = _SIDE // _CELLS
+    grey = picture.mean(1, keepdim=True)
+    mean = F.avg_pool2d(grey, cell)
+    colour = F.avg_pool2d(picture, cell)
+    darkest = -F.max_pool2d(-picture.amin(1, keepdim=True), cell)
+    brightest = F.max_pool2d(grey, cell)
     detail = F.avg_pool2d((grey - F.interpolate(mean, scale_factor=cell)).abs(), cell)
     hue = (8 * (colour[:, ::2] - colour[:, 1:2])).tanh()
     contrast = (mean - mean.mean((2, 3), keepdim=True)) / spread
@@ -156,9 +188,10 @@ def _statistics(cues: Tensor, spread: Tensor) -> Tensor:
     return torch.cat([means[:, :1], means[:, 3:6], spread.log() + 2, extremes], 1)
 
 
-def _read(picture: Tensor, fine: Tensor, broad: Tensor, overall: Tensor, noise: float) -> removal.Haze:
+def _haze_maps(picture: Tensor, fine: Tensor, broad: Tensor, overall: Tensor, noise: float) -> removal.Haze:
     """The maps that the three heads' outputs stand for."""
-    small, resize = F.avg_pool2d(picture, _SIDE // _CELLS), resampling.blurring(broad.shape[2], _CELLS, 1.0, broad)
+    small = F.avg_pool2d(picture, _SIDE // _CELLS)
+    resize = resampling.blurring(broad.shape[2], _CELLS, 1.0, broad)
     brightness, lift, brighter, trust = (resize @ broad @ resize.T).split(1, 1)
     clearness, darker, damping, shows_airlight = fine.split(1, 1)
     haziness, evenness, exposure, temperature, tint = (2 * overall).sigmoid().split(1, 1)
@@ -199,7 +232,8 @@ def _read(picture: Tensor, fine: Tensor, broad: Tensor, overall: Tensor, noise: 
 
 def _flatness(picture: Tensor) -> Tensor:
     """Near 1 for cells with one chroma all around, and near 0 beside coloured things, whose colour would bleed."""
-    chroma, cell = picture - picture.mean(1, keepdim=True), _SIDE // _CELLS
+    chroma = picture - picture.mean(1, keepdim=True)
+    cell = _SIDE // _CELLS
     mean, mean_square = (F.avg_pool2d(x, 3 * cell, cell, cell, count_include_pad=False) for x in (chroma, chroma**2))
     variance = (mean_square - mean**2).mean(1, keepdim=True)
     return 1 / (1 + (variance / _FAINT_CHROMA**2).square())

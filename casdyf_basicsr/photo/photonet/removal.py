@@ -18,7 +18,7 @@ class Haze(NamedTuple):
     target: Tensor
     """RGB: what that colour becomes. This sets the exposure and the white balance."""
     transmission: Tensor
-    """That of things which are nearly as bright as the airlight."""
+    """The transmission of things that are nearly as bright as the airlight."""
     darker: Tensor
     """How fast the transmission rises as a pixel gets darker than the airlight, as near things are."""
     brighter: Tensor
@@ -39,15 +39,29 @@ class Haze(NamedTuple):
 
 def only_where(inside: Tensor, maps: Tensor) -> Tensor:
     """Return the estimate `maps` where `inside` is 1, and one of clear air, which changes nothing, where it is 0."""
-    airlight, zero = Haze.of(maps).airlight, torch.zeros_like(inside)
-    clear = Haze(airlight, airlight, zero + 1, zero, zero, zero, zero, airlight, zero)
+    airlight = Haze.of(maps).airlight
+    zero = torch.zeros_like(inside)
+    clear = Haze(
+        airlight=airlight,
+        target=airlight,
+        transmission=zero + 1,
+        darker=zero,
+        brighter=zero,
+        lift=zero,
+        damping=zero,
+        local_mean=airlight,
+        noise=zero,
+    )
     return maps * inside + torch.cat(clear, 1) * (1 - inside)
 
 
 def remove(hazy: Tensor, maps: Tensor, strength: Tensor | float = 1) -> Tensor:
     """Undo `hazy = clear · t + A · (1 − t)`. `maps` is an estimate, enlarged to `hazy`'s size."""
-    haze, image = Haze.of(maps), hazy.clamp(_MARGIN, 1 - _MARGIN)
-    airlight, target, contrast = grey(haze.airlight), grey(haze.target), _denoised(image, haze) - haze.airlight
+    haze = Haze.of(maps)
+    image = hazy.clamp(_MARGIN, 1 - _MARGIN)
+    airlight = grey(haze.airlight)
+    target = grey(haze.target)
+    contrast = _denoised(image, haze) - haze.airlight
     grey_contrast = grey(contrast)
     relative = grey_contrast / airlight
     transmission = haze.transmission + torch.maximum(haze.brighter * relative, -haze.darker * relative)
@@ -57,6 +71,7 @@ def remove(hazy: Tensor, maps: Tensor, strength: Tensor | float = 1) -> Tensor:
     clear = clear / (1 + haze.lift * (1 + clear).clamp(0, 1))
     colour_gain = target / (airlight * torch.addcmul(transmission, 1 - transmission, haze.damping))
     change = torch.addcmul(haze.target, contrast, colour_gain) + (target * clear - grey_contrast * colour_gain) - image
+    # Strength up to 1 scales that change. Any more removes further haze.
     extra = (strength - 1).relu() if isinstance(strength, Tensor) else max(strength - 1, 0)  # exports pass a tensor
     result = add_softly(image, change, strength - extra)
     if isinstance(extra, Tensor) or extra:

@@ -8,15 +8,19 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..enlarging import counting, pixel_centres
+from ..enlarging import indices, pixel_positions
 from . import removal
 
 LINES = 256
 """Borders are looked for with the image resized to this many rows and columns."""
-_BLACK, _WHITE = 0.075, 0.98  # video's black is 16/255
+_BLACK = 0.075  # video's black is 16/255
+_WHITE = 0.98
 _LEAST_CONTENT = 0.03  # of a line
 _WIDEST_BORDER = 0.4 * LINES
-_FLAT, _STEP, _STEP_LINES = 0.004, 0.02, 4  # a bar ends in a step, which JPEG blurs. A flat sky fades into the scene.
+# A bar is flat and ends in a step, which JPEG blurs over a few lines. A flat sky fades into the scene instead.
+_FLAT = 0.004
+_STEP = 0.02
+_STEP_LINES = 4
 
 
 class Span(NamedTuple):
@@ -28,52 +32,79 @@ class Span(NamedTuple):
     """The widths of the bars of one colour before and after it, which may be 0."""
 
 
-def inside_borders(image: Tensor, exact: bool = False) -> tuple[Tensor, Tensor, Span, Span]:
-    """The matrices that resize N×3×H×W images to `LINES`, and the rows and columns within a letterbox or frame."""
+class Borders(NamedTuple):
+    """Where the picture lies in each image of a batch."""
+
+    rows: Tensor
+    """The matrix that resizes the images to `LINES` rows."""
+    columns: Tensor
+    """The same for their columns."""
+    down: Span
+    across: Span
+
+
+def inside_borders(image: Tensor, exact: bool = False) -> Borders:
+    """Find the rows and columns of N×3×H×W images that lie within a letterbox or frame."""
     rows, columns = (averaging(LINES, length, image) for length in image.shape[2:])
     grey = rows @ removal.grey(image.detach()) @ columns.T
     content = ((grey > _BLACK) & (grey < _WHITE)).to(image.dtype)
-    return rows, columns, _span(grey, content.mean(3), exact), _span(grey.mT, content.mean(2), exact)
+    down = _span(grey, content.mean(3), exact)
+    across = _span(grey.mT, content.mean(2), exact)
+    return Borders(rows, columns, down, across)
 
 
 def cropping(span: Span, cells: int) -> Tensor:
     """The N×1×`cells`×`LINES` matrix that resizes `span` by area."""
-    edges = (counting(LINES + 1, span.start) / LINES - span.start) * (cells / span.length)
+    edges = (indices(LINES + 1, span.start) / LINES - span.start) * (cells / span.length)
     return _overlaps(edges, cells)
 
 
 def uncropping(span: Span, cells: int, size: int, blur: float) -> Tensor:
     """The N×1×`size`×`cells` matrix that spreads a map of `span` over the whole side, blurred by `blur` cells."""
-    places = ((counting(size, span.start)[:, None] + 0.5) / size - span.start) * (cells / span.length) - 0.5
-    return _gaussian(places, cells, blur)
+    positions = ((indices(size, span.start)[:, None] + 0.5) / size - span.start) * (cells / span.length) - 0.5
+    return _gaussian(positions, cells, blur)
 
 
 def between_bars(span: Span, size: int) -> Tensor:
     """N×1×`size`×1: 0 for the cells of a map that only a bar's pixels are interpolated from, and else 1."""
-    cells = counting(size, span.start)[:, None]
+    cells = indices(size, span.start)[:, None]
     return ((cells + 1.75 > span.bars[0] * size) & (size - cells + 0.75 > span.bars[1] * size)).to(cells.dtype)
 
 
 def blurring(cells: int, size: int, blur: float, like: Tensor) -> Tensor:
     """The `size`×`cells` matrix that resizes a map, blurred by `blur` cells."""
-    return _gaussian(pixel_centres(cells, size, like), cells, blur)
+    return _gaussian(pixel_positions(cells, size, like), cells, blur)
 
 
 def _span(grey: Tensor, content: Tensor, exact: bool) -> Span:
     """The rows of `grey` that lie within its borders. `content` is each row's share that is neither black nor white."""
-    place = counting(LINES, content) + 1
-    ends = (place, grey[:, :, :1]), (LINES + 1 - place, grey[:, :, LINES - 1 :])
-    bars = [_bar(grey, edge, x, exact) for x, edge in ends]
-    borders = [_first(content > _LEAST_CONTENT, x) for x, _ in ends]
-    borders = [torch.where(line >= bar + int(exact), line, bar) for line, bar in zip(borders, bars, strict=True)]
-    before, after, *bars = (x.clamp(max=_WIDEST_BORDER)[..., None, None] / LINES for x in (*borders, *bars))
-    return Span(before, 1 - (before + after), (bars[0], bars[1]))
+    place = indices(LINES, content) + 1
+    before, bar_before = _border(grey, content, grey[:, :, :1], place, exact)
+    after, bar_after = _border(grey, content, grey[:, :, LINES - 1 :], LINES + 1 - place, exact)
+    return Span(before, 1 - (before + after), (bar_before, bar_after))
+
+
+def _border(grey: Tensor, content: Tensor, edge: Tensor, place: Tensor, exact: bool) -> tuple[Tensor, Tensor]:
+    """Return the widths of the border and of the bar that start with the row `edge`, as shares of the side.
+
+    `place` numbers the rows from that edge, starting at 1. A border is a bar, or rows of only black and white.
+    """
+    bar = _bar(grey, edge, place, exact)
+    first_content = _first(content > _LEAST_CONTENT, place)
+    slack = 1 if exact else 0  # an exact bar may end partway through a row
+    border = torch.where(first_content >= bar + slack, first_content, bar)
+    return _as_share(border), _as_share(bar)
+
+
+def _as_share(lines: Tensor) -> Tensor:
+    return lines.clamp(max=_WIDEST_BORDER)[..., None, None] / LINES
 
 
 def _bar(grey: Tensor, edge: Tensor, place: Tensor, exact: bool) -> Tensor:
     """The width of a bar of one colour that starts with the row `edge`, or 0 if there is none."""
     difference = (grey - edge.mean(3, keepdim=True)).abs().mean(3)
-    flat, step = _first(difference > _FLAT, place), _first(difference > _STEP, place)
+    flat = _first(difference > _FLAT, place)
+    step = _first(difference > _STEP, place)
     is_bar = (flat > 1) & (step < flat + _STEP_LINES) & (step < _WIDEST_BORDER)
     if exact:  # the row's contrast tells how much of it is picture. Crop one row of that, as where there is no bar.
         partial, whole = ((difference * (place == step[..., None] + n)).sum(2) for n in (0, 1))
@@ -88,17 +119,17 @@ def _first(lines: Tensor, place: Tensor) -> Tensor:
 
 def averaging(cells: int, length: int, like: Tensor) -> Tensor:
     """The `cells`×`length` matrix that resizes by area."""
-    edges = counting(length + 1, like)
+    edges = indices(length + 1, like)
     return _overlaps(edges * (cells / edges[-1]), cells)
 
 
 def _overlaps(edges: Tensor, cells: int) -> Tensor:
     """How much of each unit cell lies between each two neighbouring `edges`."""
-    covered = (edges - counting(cells, edges)[:, None]).clamp(0, 1)
+    covered = (edges - indices(cells, edges)[:, None]).clamp(0, 1)
     return covered[..., 1:] - covered[..., :-1]
 
 
-def _gaussian(places: Tensor, cells: int, blur: float) -> Tensor:
+def _gaussian(positions: Tensor, cells: int, blur: float) -> Tensor:
     # The limit keeps the far weights from being denormal numbers, which are very slow on a CPU.
-    distances = (places.clamp(-0.5, cells - 0.5) - counting(cells, places)) / blur
+    distances = (positions.clamp(-0.5, cells - 0.5) - indices(cells, positions)) / blur
     return (-distances.square() / 2).clamp(min=-20.0).softmax(-1)

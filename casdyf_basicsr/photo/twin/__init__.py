@@ -1,4 +1,4 @@
-"""PhotoNet's `remove` for an H×W×3 array, compiled for the CPU."""
+"""The twin of PhotoNet's `remove`: the same function for an H×W×3 array, compiled for the CPU."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,10 +13,11 @@ from torch import Tensor
 from ...fast.code_hashes import functions_hash
 from ...images import white_of
 from ...utils.errors import one_line
+from ..enlarging import row_positions
 from ..photonet.removal import Haze
 
-CODE_HASH = "8cae30e3"
-"""Of the `remove` that the kernel was written for."""
+CODE_HASH = "db827a95"
+"""The hash of the `remove` that the kernel was written for."""
 _BAND_PIXELS = 2**18
 
 
@@ -37,20 +38,25 @@ def has_twin(network: Any) -> bool:
 
 
 def without_haze(image: np.ndarray, haze: Tensor, strength: float) -> np.ndarray:
-    """The image with the 1×15×h×w estimate `haze` removed. It uses as many threads as PyTorch does."""
-    result, (height, width), (channels, cells) = np.empty(image.shape, image.dtype), image.shape[:2], haze.shape[1:3]
+    """Return the image with the 1×15×h×w estimate `haze` removed. It uses as many threads as PyTorch does."""
+    height, width = image.shape[:2]
+    channels, cells = haze.shape[1:3]
+    result = np.empty(image.shape, image.dtype)
+    # The columns are enlarged here, and the rows in the kernel.
     maps = haze.float().reshape(channels * cells, -1).numpy()
     maps = cv2.resize(maps, (width, len(maps)), interpolation=cv2.INTER_LINEAR).reshape(channels, cells, width)
-    places = ((np.arange(height) + 0.5) * cells / height - 0.5).clip(0, cells - 1)
+    positions = row_positions(cells, height)
 
     def remove(rows: slice) -> None:
         # Each other type or layout would be compiled anew. The usual array is not copied.
         hazy = np.require(image[rows], image.dtype if image.dtype.kind == "u" else np.float32, ["C", "W", "A"])
-        clear = np.empty_like(hazy := hazy.reshape(len(hazy), -1))
-        _kernels().remove(hazy, maps, places[rows], np.float32(strength), np.float32(white_of(image)), clear)
+        hazy = hazy.reshape(len(hazy), -1)
+        clear = np.empty_like(hazy)
+        _kernels().remove(hazy, maps, positions[rows], np.float32(strength), np.float32(white_of(image)), clear)
         result[rows] = clear.reshape(-1, width, 3)
 
     step = max(_BAND_PIXELS // width, 1)
+    bands = [slice(top, top + step) for top in range(0, height, step)]
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        list(pool.map(remove, (slice(top, top + step) for top in range(0, height, step))))
+        list(pool.map(remove, bands))  # reading the results raises any thread's error
     return result

@@ -10,10 +10,26 @@ import numba
 import numpy as np
 
 # Python's floats would make the arithmetic 64-bit.
-_ZERO, _HALF, _ONE, _THIRD, _KNEE, _MARGIN = map(np.float32, (0, 0.5, 1, 1 / 3, 0.75, 1e-6))
+_ZERO = np.float32(0)
+_THIRD = np.float32(1 / 3)
+_HALF = np.float32(0.5)
+_ONE = np.float32(1)
+# As in photonet/removal.py. They are not imported, since Numba's cache notices changes only to this file.
+_KNEE = np.float32(0.75)
 _LUMA_WEIGHT = np.float32(0.05)
-_MAPS, _RUN = 15, 256
-_PIXELS = _MAPS * _RUN  # where a run's pixels start, after its maps
+_MARGIN = np.float32(1e-6)
+
+_RUN = 256  # a run is this many neighbouring pixels of one row
+# A run's buffer holds planes of `_RUN` values: the 15 maps of `removal.Haze`, and then the image's three channels.
+_AIRLIGHT = 0
+_TARGET = 3
+_TRANSMISSION = 6  # followed by `darker` and `brighter`
+_LIFT = 9
+_DAMPING = 10
+_LOCAL_MEAN = 11
+_NOISE = 14
+_MAPS = 15
+_IMAGE = _MAPS
 
 
 def _compiled(function: Callable[..., Any]) -> Any:
@@ -25,22 +41,29 @@ def _compiled(function: Callable[..., Any]) -> Any:
 
 
 @_compiled
-def remove(image: np.ndarray, maps: np.ndarray, places: np.ndarray, strength: Any, white: Any, out: np.ndarray) -> None:
-    """`removal.remove`, into `out`. `maps` is 15×h×W, and each row of `image` lies at one of `places` among its rows.
+def remove(
+    image: np.ndarray, maps: np.ndarray, positions: np.ndarray, strength: Any, white: Any, out: np.ndarray
+) -> None:
+    """Compute `removal.remove` into `out`. `maps` is 15×h×W, and `positions` places the image's rows among its rows.
 
     A run of pixels and its maps share one buffer, at fixed offsets. Only then does the compiler vectorise the loops.
     """
-    run, rounding = np.zeros(_PIXELS + 3 * _RUN, np.float32), _HALF if white > 1 else _ZERO
+    run = np.zeros((_IMAGE + 3) * _RUN, np.float32)
+    rounding = _HALF if white > 1 else _ZERO
     for y in range(len(image)):
-        cell = min(int(places[y]), maps.shape[1] - 2)
-        weight = np.float32(places[y] - cell)
+        cell = min(int(positions[y]), maps.shape[1] - 2)
+        weight = np.float32(positions[y] - cell)
         for left in range(0, maps.shape[2], _RUN):
             count = min(_RUN, maps.shape[2] - left)
             for index in range(_MAPS):
-                upper, lower, blend = maps[index, cell, left:], maps[index, cell + 1, left:], run[index * _RUN :]
+                upper = maps[index, cell, left:]
+                lower = maps[index, cell + 1, left:]
+                blend = run[index * _RUN :]
                 for x in range(count):
                     blend[x] = upper[x] + weight * (lower[x] - upper[x])
-            hazy, clear, scale = image[y, 3 * left :], out[y, 3 * left :], _ONE / white
+            hazy = image[y, 3 * left :]
+            clear = out[y, 3 * left :]
+            scale = _ONE / white
             for x in range(count):
                 pixel = np.float32(hazy[3 * x]), np.float32(hazy[3 * x + 1]), np.float32(hazy[3 * x + 2])
                 _store(run, x, pixel[0] * scale, pixel[1] * scale, pixel[2] * scale)
@@ -48,24 +71,28 @@ def remove(image: np.ndarray, maps: np.ndarray, places: np.ndarray, strength: An
             if strength > 1:
                 _deepen(run, count, strength - _ONE)
             for x in range(count):
-                for channel, value in enumerate(_colour(run, _MAPS, x)):
+                for channel, value in enumerate(_colour(run, _IMAGE, x)):
                     clear[3 * x + channel] = value * white + rounding
 
 
 @_compiled
 def _remove(run: np.ndarray, count: int, amount: Any) -> None:
     for x in range(count):
-        image, airlight, target = _colour(run, _MAPS, x), _colour(run, 0, x), _colour(run, 3, x)
-        transmission, darker, brighter = _colour(run, 6, x)
-        lift, damping = run[9 * _RUN + x], run[10 * _RUN + x]
-        grey_contrast, per_airlight = _grey(image) - _grey(airlight), _ONE / _grey(airlight)
+        image = _colour(run, _IMAGE, x)
+        airlight = _colour(run, _AIRLIGHT, x)
+        target = _colour(run, _TARGET, x)
+        transmission, darker, brighter = _colour(run, _TRANSMISSION, x)
+        lift = run[_LIFT * _RUN + x]
+        damping = run[_DAMPING * _RUN + x]
+        grey_contrast = _grey(image) - _grey(airlight)
+        per_airlight = _ONE / _grey(airlight)
         relative = grey_contrast * per_airlight
         transmission += max(brighter * relative, -darker * relative)
         clear = relative / transmission
         clear /= _ONE + lift * min(max(_ONE + clear, _ZERO), _ONE)
         gain = _grey(target) * per_airlight / (transmission + damping * (_ONE - transmission))
         offset = _grey(target) * clear - grey_contrast * gain
-        red, green, blue = _denoised(image, _colour(run, 11, x), run[14 * _RUN + x])
+        red, green, blue = _denoised(image, _colour(run, _LOCAL_MEAN, x), run[_NOISE * _RUN + x])
         red = _add_softly(image[0], (target[0] + (red - airlight[0]) * gain + offset - image[0]) * amount)
         green = _add_softly(image[1], (target[1] + (green - airlight[1]) * gain + offset - image[1]) * amount)
         blue = _add_softly(image[2], (target[2] + (blue - airlight[2]) * gain + offset - image[2]) * amount)
@@ -75,7 +102,9 @@ def _remove(run: np.ndarray, count: int, amount: Any) -> None:
 @_compiled
 def _denoised(image: Any, mean: Any, noise: Any) -> tuple[Any, Any, Any]:
     luma = _grey(image) - _grey(mean)
-    red, green, blue = image[0] - mean[0] - luma, image[1] - mean[1] - luma, image[2] - mean[2] - luma
+    red = image[0] - mean[0] - luma
+    green = image[1] - mean[1] - luma
+    blue = image[2] - mean[2] - luma
     distance = _grey((red * red, green * green, blue * blue)) + _LUMA_WEIGHT * luma * luma
     share = noise / (noise + distance + _MARGIN * _MARGIN)
     return image[0] - red * share, image[1] - green * share, image[2] - blue * share
@@ -84,12 +113,15 @@ def _denoised(image: Any, mean: Any, noise: Any) -> tuple[Any, Any, Any]:
 @_compiled
 def _deepen(run: np.ndarray, count: int, extra: Any) -> None:
     for x in range(count):
-        (red, green, blue), airlight = _colour(run, _MAPS, x), _grey(_colour(run, 3, x))
-        squared = run[6 * _RUN + x] * run[6 * _RUN + x]
+        red, green, blue = _colour(run, _IMAGE, x)
+        airlight = _grey(_colour(run, _TARGET, x))
+        squared = run[_TRANSMISSION * _RUN + x] * run[_TRANSMISSION * _RUN + x]
         veil = _HALF * extra * (_ONE - squared * squared) * min(min(red, green, blue) / airlight, _ONE)
         gain = veil / (_ONE - veil)
-        red, green = _add_softly(red, (red - airlight) * gain), _add_softly(green, (green - airlight) * gain)
-        _store(run, x, red, green, _add_softly(blue, (blue - airlight) * gain))
+        red = _add_softly(red, (red - airlight) * gain)
+        green = _add_softly(green, (green - airlight) * gain)
+        blue = _add_softly(blue, (blue - airlight) * gain)
+        _store(run, x, red, green, blue)
 
 
 @_compiled
@@ -107,9 +139,9 @@ def _colour(run: np.ndarray, index: int, x: int) -> tuple[Any, Any, Any]:
 
 @_compiled
 def _store(run: np.ndarray, x: int, red: Any, green: Any, blue: Any) -> None:
-    run[_PIXELS + x] = min(max(red, _MARGIN), _ONE - _MARGIN)
-    run[_PIXELS + _RUN + x] = min(max(green, _MARGIN), _ONE - _MARGIN)
-    run[_PIXELS + 2 * _RUN + x] = min(max(blue, _MARGIN), _ONE - _MARGIN)
+    run[_IMAGE * _RUN + x] = min(max(red, _MARGIN), _ONE - _MARGIN)
+    run[(_IMAGE + 1) * _RUN + x] = min(max(green, _MARGIN), _ONE - _MARGIN)
+    run[(_IMAGE + 2) * _RUN + x] = min(max(blue, _MARGIN), _ONE - _MARGIN)
 
 
 @_compiled

@@ -47,12 +47,14 @@ def _copy_header(video: Video, source: InputContainer, out: OutputContainer, str
     out.metadata.update({} if strip_metadata else tags_of(source))
     if out.format.name in ("mov", "mp4"):
         # Keys such as com.apple.quicktime.location.ISO6709 need QuickTime's metadata box, which replaces the usual one.
-        flags = "+faststart" + "+use_metadata_tags" * any("." in key for key in out.metadata)
+        has_quicktime_keys = any("." in key for key in out.metadata)
+        flags = "+faststart+use_metadata_tags" if has_quicktime_keys else "+faststart"
         out.container_options.update(movflags=flags, strict="unofficial")  # FFmpeg's word for the 360° boxes
     chapters = [] if strip_metadata else source.chapters()
     for chapter in chapters:
         shift = round(video.shifts[0] / float(chapter["time_base"] or 1))
-        chapter["start"], chapter["end"] = max(chapter["start"] + shift, 0), max(chapter["end"] + shift, 0)
+        chapter["start"] = max(chapter["start"] + shift, 0)
+        chapter["end"] = max(chapter["end"] + shift, 0)
     out.set_chapters(chapters)
 
 
@@ -62,13 +64,11 @@ def _transcode(
     """Write the streams, and yield after each frame."""
     encoder = Encoder(out, source, video)
     tracks = add_tracks(out, source, video.path, only_audio=strip_metadata)  # drones write their position in subtitles
-    for stream in out.streams if strip_metadata else ():
-        for key in stream.metadata.keys() - _PLAYBACK_TAGS:
-            del stream.metadata[key]
+    if strip_metadata:
+        _strip_tags(out)
     space = colour.of_code_points(video.first.color_primaries, video.first.color_trc, encoder.dtype)
-    frames = FrameDehazer(
-        dehazer.network, dehazer.strength, dehazer.exact, round(video.first.rotation / 90), dehazer.copies
-    )
+    quarter_turns = round(video.first.rotation / 90)
+    frames = FrameDehazer(dehazer.network, dehazer.strength, dehazer.exact, quarter_turns, dehazer.copies)
     begun: deque[tuple[av.VideoFrame, Future[np.ndarray]]] = deque()
     with _threads(side_by_side=dehazer.estimates_haze) as pool:
         for item in video.read(source):
@@ -90,13 +90,22 @@ def _transcode(
         track.finish()
 
 
+def _strip_tags(out: OutputContainer) -> None:
+    for stream in out.streams:
+        for key in stream.metadata.keys() - _PLAYBACK_TAGS:
+            del stream.metadata[key]
+
+
 def _finished(dehazed: Callable[[], np.ndarray], restore: colour.Edit) -> np.ndarray:
     return restore(dehazed())
 
 
 @contextmanager
 def _threads(side_by_side: bool) -> Iterator[ThreadPoolExecutor]:
-    """Give frames `side_by_side` a thread each. PyTorch's own threads would mostly wait for the codecs'."""
+    """Yield a pool of threads that finish frames.
+
+    If frames are dehazed `side_by_side`, PyTorch gets one thread for each. Its own would mostly wait for the codecs'.
+    """
     threads = torch.get_num_threads()
     torch.set_num_threads(1 if side_by_side else threads)
     try:

@@ -20,7 +20,8 @@ _ASF_PROPERTIES = UUID("8CABDCA1-A947-11CF-8EE4-00C00C205365").bytes_le
 @contextmanager
 def demuxer_log() -> Iterator[Log]:
     """Collects FFmpeg's warnings, which are its only word of an early end."""
-    level, repeats = av.logging.get_level(), av.logging.get_skip_repeated()
+    level = av.logging.get_level()
+    repeats = av.logging.get_skip_repeated()
     av.logging.set_level(av.logging.WARNING)
     av.logging.set_skip_repeated(False)
     try:
@@ -56,16 +57,38 @@ def check_complete(path: Path, demuxer: str, log: Log, missing_seconds: float) -
 def _ends_with_a_packet(tail: bytes, demuxer: str) -> bool:
     """Check the containers that state no size, and whose unfinished last packet FFmpeg drops without a warning."""
     match demuxer:
-        case "mpegts":  # packets of a fixed size, with a sync byte 188 from their end, or 204 with error correction
-            return any(tail[-back::-step][:3] == b"GGG" for back, step in ((188, 188), (188, 192), (204, 204)))
-        case "mpeg":  # each packet has a start code and then its length
-            starts = (found.start() for found in re.finditer(rb"\0\0\x01[\xbb-\xff]", tail))
-            ends = (start + 6 + int.from_bytes(tail[start + 4 : start + 6]) for start in starts)
-            return any(re.fullmatch(_MPEG_END, tail[end : end + 4096]) for end in ends if end <= len(tail))
-        case "ogg":  # the last page has a flag, and lists its segments' lengths
-            page = tail[tail.rfind(b"OggS\0") :].ljust(27)
-            return bool(page[5] & 4) and len(page) >= 27 + page[26] + sum(page[27 : 27 + page[26]])
+        case "mpegts":
+            return _ends_with_a_transport_packet(tail)
+        case "mpeg":
+            return _ends_with_a_program_packet(tail)
+        case "ogg":
+            return _ends_with_the_last_page(tail)
     return True
+
+
+def _ends_with_a_transport_packet(tail: bytes) -> bool:
+    """Look for the sync byte, "G", in each of the last three packets."""
+    # Each size of packet, with how far before its end that byte lies: plain, with a time, and with error correction.
+    sync_from_end = {188: 188, 192: 188, 204: 204}
+    return any(tail[-back::-size][:3] == b"GGG" for size, back in sync_from_end.items())
+
+
+def _ends_with_a_program_packet(tail: bytes) -> bool:
+    """Each packet has a start code of 4 bytes, and then its length in 2."""
+    for found in re.finditer(rb"\0\0\x01[\xbb-\xff]", tail):
+        start = found.start()
+        end = start + 6 + int.from_bytes(tail[start + 4 : start + 6])
+        if end <= len(tail) and re.fullmatch(_MPEG_END, tail[end : end + 4096]):
+            return True
+    return False
+
+
+def _ends_with_the_last_page(tail: bytes) -> bool:
+    """An Ogg page has a header of 27 bytes, then the length of each of its segments, and then the segments."""
+    page = tail[tail.rfind(b"OggS\0") :].ljust(27)
+    is_last = bool(page[5] & 4)
+    segments = page[26]
+    return is_last and len(page) >= 27 + segments + sum(page[27 : 27 + segments])
 
 
 def _stated_size(head: bytes, demuxer: str) -> float:
@@ -74,6 +97,8 @@ def _stated_size(head: bytes, demuxer: str) -> float:
         return int.from_bytes(head[4:8], "little")
     if demuxer == "flv" and (found := re.search(rb"\0\x08filesize\0(.{8})", head, re.DOTALL)):
         return struct.unpack(">d", found[1])[0]
-    if demuxer == "asf" and len(fields := head.partition(_ASF_PROPERTIES)[2]) > 72 and not fields[72] & 1:
-        return int.from_bytes(fields[24:32], "little")
+    if demuxer == "asf":
+        fields = head.partition(_ASF_PROPERTIES)[2]
+        if len(fields) > 72 and not fields[72] & 1:  # that bit marks a broadcast
+            return int.from_bytes(fields[24:32], "little")
     return 0

@@ -17,7 +17,9 @@ from .integrity import check_complete, demuxer_log
 _CONTAINERS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg"}
 # Before PyAV 19, a tag that isn't UTF-8 is an error unless this is passed.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
-_MAX_STEP_BACK, _MAX_GAP = 0.1, 10  # seconds; past these, the clock was reset
+# If the time goes back or forward by more seconds than these, the clock was reset.
+_MAX_STEP_BACK = 0.1
+_MAX_GAP = 10
 _EQUIRECTANGULAR = bytes(4)
 # Tags that describe the old encoding.
 _STALE = ("encoder", "major_brand", "minor_version", "compatible_b", "duration", "bps", "number_of", "_stat", "alpha_")
@@ -39,15 +41,17 @@ class Video:
             first = next((item for item in self.read(source) if isinstance(item, av.VideoFrame)), None)
         if first is None:
             raise CasdyfError("it holds no frames that can be decoded.")
-        self.first, self.wraps = first, False
-        """`wraps` says that the picture spans 360°, so that its ends meet."""
+        self.first = first
+        self.wraps = False
+        """Whether the picture spans 360°, so that its ends meet."""
         with suppress(ValueError):  # PyAV 18 lists no side data if it doesn't know one kind
             mapping = first.side_data.get("SPHERICAL")
             self.wraps = mapping is not None and bytes(mapping)[:4] == _EQUIRECTANGULAR
 
     def read(self, source: InputContainer) -> Iterator[av.VideoFrame | av.Packet]:
         """The picture's decoded frames and the other streams' packets, in the file's order."""
-        picture, seconds = picture_stream(source), None
+        picture = picture_stream(source)
+        seconds = None
         picture.codec_context.thread_type = "SLICE"  # threads for whole frames would swallow the decoder's errors
         with reading():
             for packet in self._packets(source):
@@ -74,7 +78,9 @@ class Video:
 
 def _scan(path: Path) -> tuple[int, dict[int, tuple[float, float]]]:
     """The number of frames, and when each segment starts and ends. Raises unless all of the picture can be read."""
-    frames, lost_at, spans = 0, 0, dict[int, tuple[float, float]]()
+    frames = 0
+    lost_at = 0  # the frame at which a packet was lost, or 0
+    spans: dict[int, tuple[float, float]] = {}
     pictures: dict[int, int] = {}  # for each video stream, the number of frames before its first packet
     with reading(), demuxer_log() as log, open_container(path) as source:
         picture = picture_stream(source)
@@ -82,9 +88,11 @@ def _scan(path: Path) -> tuple[int, dict[int, tuple[float, float]]]:
             if packet.stream.type == "video":
                 pictures.setdefault(packet.stream.index, frames)
             if packet.stream is picture:
-                frames += not packet.is_discard
+                if not packet.is_discard:
+                    frames += 1
                 # A join looks like a lost packet too, but a key frame follows it at once.
-                lost_at = lost_at or frames * packet.is_corrupt
+                if packet.is_corrupt and not lost_at:
+                    lost_at = frames
                 if lost_at and frames > lost_at + 2:
                     raise CasdyfError(f"it is damaged at frame {lost_at}. Copy or download it again.")
                 if packet.is_keyframe and frames > lost_at:
