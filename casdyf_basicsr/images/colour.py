@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -179,7 +179,7 @@ def _decoding_table(light: np.ndarray) -> np.ndarray:
     return (light * 65535).round().astype(np.uint16)
 
 
-def _encoding_table(light: np.ndarray) -> np.ndarray:
+def _encoding_table(light: np.ndarray) -> Any:
     """Return the inverse of `_decoding_table`."""
     stored = np.interp(_levels(np.dtype(np.uint16)), light, np.arange(len(light)))
     return stored.round().astype(np.min_scalar_type(len(light) - 1))
