@@ -124,4 +124,6 @@ def seam(picture):
 
 
 def run(*arguments):
-    return casdyf("dehaze", "-o", "out", "--device", "cpu", *arguments)
+    """`casdyf dehaze` on the CPU. It writes to `out`, unless the arguments have an `-o` of their own."""
+    out = [] if "-o" in arguments else ["-o", "out"]
+    return casdyf("dehaze", *out, "--device", "cpu", *arguments)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
+import videos
 from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
 from support import casdyf, cut_off, hazed, save, scene, tiny_checkpoint
 
@@ -41,7 +42,7 @@ def cleared(weights):
 
 @pytest.fixture
 def run(weights):
-    return lambda *arguments: casdyf("dehaze", "-w", weights, "-o", "out", "--device", "cpu", *arguments)
+    return lambda *arguments: videos.run("-w", weights, *arguments)
 
 
 def exif(orientation=1):
