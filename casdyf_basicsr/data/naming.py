@@ -1,10 +1,14 @@
-"""The ways in which data sets name a hazy image after its clear one. Stems are in lower case."""
+"""The ways in which data sets name a hazy image after its clear one, and programs name a result after its input.
+
+A stem is a file's name without its folder and extension, as `fold` spells it.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from os.path import commonprefix
 from posixpath import split, splitext
 from unicodedata import normalize
 
@@ -17,11 +21,16 @@ def _any_of(words: Sequence[str]) -> re.Pattern[str]:
     return re.compile(rf"(?<![a-z])(?:{'|'.join(words)})(?![a-z])")
 
 
-_HAZY, _CLEAR, _EITHER = _any_of(HAZY_WORDS), _any_of(CLEAR_WORDS), _any_of(HAZY_WORDS + CLEAR_WORDS)
-# Apart from those above, since they are also ordinary parts of names, as in input_1_hazy and input_1_GT.
-_INPUT, _TARGET = _any_of(("inputs?",)), _any_of(("targets?",))
-_RAIN, _NO_RAIN = _any_of(("rain",)), _any_of(("norain", *CLEAR_WORDS))
-_LOW, _NORMAL = _any_of(("low",)), _any_of(("normal",))
+_HAZY = _any_of(HAZY_WORDS)
+_CLEAR = _any_of(CLEAR_WORDS)
+_EITHER = _any_of(HAZY_WORDS + CLEAR_WORDS)
+# These are kept apart from the words above, since they are also ordinary parts of names, as in input_1_GT.
+_INPUT = _any_of(("inputs?",))
+_TARGET = _any_of(("targets?",))
+_RAIN = _any_of(("rain",))
+_NO_RAIN = _any_of(("norain", *CLEAR_WORDS))
+_LOW = _any_of(("low",))
+_NORMAL = _any_of(("normal",))
 _RAIN_LAYER = re.compile(r"(?:^|/)rain(?:region|streak)-[0-9]+\.png$")
 _TILE = re.compile(r"(.+)(_s[0-9]{3,})", re.DOTALL)  # as BasicSR's extract_subimages.py names them
 
@@ -34,7 +43,7 @@ class Rule:
     hazy_key: Callable[[str], str]
     clear_key: Callable[[str], str] = str
     cuts: bool = False
-    """It drops unknown text, so a clear `1_2` beside a clear `1` leaves open which of them `1_3` shows."""
+    """It drops the end of a name. If there are clear images `1` and `1_2`, a hazy `1_3` could then show either."""
 
 
 def fold(text: str) -> str:
@@ -43,13 +52,30 @@ def fold(text: str) -> str:
 
 
 def folder_and_stem(name: str) -> tuple[str, str]:
+    """Split `City/01_GT.png` into `city` and `01_gt`."""
     folder, file = split(fold(name))
     return folder, splitext(file)[0]
 
 
+def bases_and_suffixes(stem: str) -> Iterator[tuple[str, str]]:
+    """Yield each way to cut a stem at a separator, the longest base first: `1_ffa` gives (1_ffa, '') and (1, _ffa)."""
+    yield stem, ""
+    for at in reversed(range(1, len(stem))):
+        if stem[at] in _SEPARATORS:
+            yield stem[:at], stem[at:]
+
+
+def shared_start(first: str, second: str) -> str:
+    """Return what two stems start with, up to its last separator: `01`, of `01_hazy` and `01_gt`."""
+    shared = commonprefix([first, second])  # noqa: RUF071  (these are no paths)
+    last_separator = max(map(shared.rfind, _SEPARATORS))
+    return shared if last_separator < 0 else shared[:last_separator]
+
+
 def unmarked(text: str, words: re.Pattern[str] = _EITHER) -> str:
     """Return `text` without the last of the words that say which side it is on."""
-    if not (marks := list(words.finditer(text))):
+    marks = list(words.finditer(text))
+    if not marks:
         return text
     parts = text[: marks[-1].start()].rstrip(_SEPARATORS), text[marks[-1].end() :].lstrip(_SEPARATORS)
     return "_".join(filter(None, parts))
@@ -57,7 +83,8 @@ def unmarked(text: str, words: re.Pattern[str] = _EITHER) -> str:
 
 def scene_and_tile(stem: str) -> tuple[str, str]:
     """Split `1_s001` into `1` and `_s001`. Both are empty if the stem is no sub-image's."""
-    return (match[1], match[2]) if (match := _TILE.fullmatch(stem)) else ("", "")
+    match = _TILE.fullmatch(stem)
+    return (match[1], match[2]) if match else ("", "")
 
 
 def clear_ones(names: Sequence[str]) -> list[str]:
@@ -71,12 +98,12 @@ def clear_ones(names: Sequence[str]) -> list[str]:
 
 
 def is_rain_layer(name: str) -> bool:
-    """Whether it is one of the masks that Rain100L and Rain100H keep among their images."""
+    """Return whether it is one of the masks that Rain100L and Rain100H keep among their images."""
     return bool(_RAIN_LAYER.search(name))
 
 
 def _says_clear(name: str) -> bool:
-    """Whether the last such word in its path is one for clear images."""
+    """Return whether the last such word in its path is one for clear images."""
     folder, stem = folder_and_stem(name)
     marks = [part for part in folder.split("/") if _EITHER.fullmatch(part)] + _EITHER.findall(stem)
     return bool(marks) and marks[-1] in CLEAR_WORDS
@@ -87,7 +114,8 @@ def _without_clear_word(stem: str) -> str:
 
 
 def _before_hazy_word(stem: str) -> str:
-    return stem[: mark.start()].rstrip(_SEPARATORS) if (mark := _HAZY.search(stem)) else ""
+    mark = _HAZY.search(stem)
+    return stem[: mark.start()].rstrip(_SEPARATORS) if mark else ""
 
 
 def _before_first_underscore(stem: str) -> str:
@@ -114,7 +142,7 @@ RULES = (
 
 
 def best_rule(hazy_stems: Collection[str], clear_stems: Collection[str], rules: Sequence[Rule] = RULES) -> Rule:
-    """The rule that finds the most clear images, then pairs the most hazy ones, then comes first.
+    """Return the rule that finds the most clear images. Of equals, take the first that pairs the most hazy ones.
 
     Pairing every image is not enough: cutting `1_2` and `1_3` down to `1` does so even if a clear `1_2` exists.
     """
@@ -134,7 +162,8 @@ def _for_tiles(rule: Rule) -> Rule:
 
     def key(scene_key: Callable[[str], str], stem: str) -> str:
         scene, tile = scene_and_tile(stem)
-        return shared + tile if (shared := scene_key(scene)) else ""
+        shared = scene_key(scene)
+        return shared + tile if shared else ""
 
     description = f"{rule.description}, and the same tile"
     return Rule(description, partial(key, rule.hazy_key), partial(key, rule.clear_key), rule.cuts)
@@ -142,12 +171,19 @@ def _for_tiles(rule: Rule) -> Rule:
 
 def rule_from_templates(hazy: str | None, clear: str | None) -> Rule | None:
     """Return the templates' rule, or None if both are missing or `{}`, which is BasicSR's default."""
-    hazy, clear = hazy or "{}", clear or "{}"
+    hazy = hazy or "{}"
+    clear = clear or "{}"
     if hazy == clear == "{}":
         return None
-    return Rule(f"the templates {hazy!r} and {clear!r}", _template_key(hazy), _template_key(clear))
+    return Rule(f"the templates {hazy!r} and {clear!r}", template_key(hazy), template_key(clear))
 
 
-def _template_key(template: str) -> Callable[[str], str]:
+def template_key(template: str) -> Callable[[str], str]:
+    """Return a function that gives the text in place of `{}`, or '' for a name that doesn't fit. `*` fits any text."""
     pattern = re.compile(re.escape(fold(template)).replace(r"\*", ".*?").replace(r"\{\}", "(.+?)"), re.DOTALL)
-    return lambda stem: match[1] if (match := pattern.fullmatch(stem)) else ""
+
+    def key(stem: str) -> str:
+        match = pattern.fullmatch(stem)
+        return match[1] if match else ""
+
+    return key

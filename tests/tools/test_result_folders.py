@@ -34,6 +34,7 @@ def find(pairs, results, template=None, outside_the_split=()):
         ("A/0.png B/0.png", "run/B/0.png run/A/0.png", "run/A/0.png run/B/0.png"),
         ("A/0.png B/1.png", "0.png 1.png", "0.png 1.png"),
         ("0.png A/0.png", "0.png A/0.png", "0.png A/0.png"),
+        ("caf\u00e9.png", "cafe\u0301_out.png", "cafe\u0301_out.png"),  # macOS stores an accent apart from its letter
     ],
 )
 def test_results_as_programs_name_them(pairs, results, expected):
@@ -63,6 +64,7 @@ def test_a_template_says_which_file_is_meant():
     results = "1.png 1_dehazed.png out_1.jpg"
     found = [find("1.png", results, template) for template in ("{}.png", "{}_dehazed.png", "out_{}")]
     assert found == results.split()
+    assert find("1.png 2.png", "1.png 1_31dB.png 2_28dB.png", "{}_*dB.png") == "1_31dB.png 2_28dB.png"
 
 
 def test_the_result_of_an_image_outside_the_split_is_not_taken():

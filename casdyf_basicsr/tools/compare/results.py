@@ -2,98 +2,121 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from functools import cache
-from os.path import commonprefix
-from posixpath import split, splitext
+from collections.abc import Collection, Iterable, Sequence
+from posixpath import basename, splitext
+from typing import NamedTuple
 
 from ...data import PairedHazeDataset
+from ...data.naming import bases_and_suffixes, fold, folder_and_stem, shared_start, template_key
+from ...data.pairing import no_partner
 from ...data.sources import Source
 from ...utils.errors import CasdyfError
 
-_SEPARATORS = "_-. "
+
+class _Candidate(NamedTuple):
+    """A file that may be a hazy image's result."""
+
+    name: str
+    named_after_scene: bool
+    suffix: str
 
 
 def find_results(results: Source, dataset: PairedHazeDataset, template: str | None = None) -> list[str]:
-    """Return the name of each image's result. All must follow one naming rule, and no other file may fit it.
+    """Return the name of each image's result. All must be named in one way, and each image must have only one.
 
-    A result is named as its hazy image, or as its scene if that has one haze, maybe with a suffix.
-    `template`, such as `{}_dehazed.png`, leaves out the files that it doesn't fit.
+    A result has its hazy image's name, maybe with a suffix. If a clear image has one hazy partner, the result may have
+    the clear image's name instead. `template`, such as `{}_dehazed.png`, leaves out the files that it doesn't fit.
     """
-    owners = _owners(dataset)
-    found: dict[str, list[tuple[str, tuple[bool, str]]]] = defaultdict(list)
-    for name in results.names:
-        for base, suffix in _splits(split(name)[1].casefold(), template):
-            if base in owners:
-                numbered = re.fullmatch(r"[\W\d_]+", suffix)  # after a scene's name, that is another haze of it
-                for hazy, by_scene in owners[base]:
-                    if not (by_scene and numbered):
-                        found[hazy].append((name, (by_scene, suffix)))
-                break
-
-    folders = {_folder(hazy) for hazy in dataset.hazy.names}
-
-    @cache
-    def place(folder: str) -> str:
-        """The hazy sub-folder that a sub-folder of the results stands for."""
-        return folder if not folder or folder in folders else place(folder.partition("/")[2])
-
-    # Sub-folders count if the results have them, or if hazy images differ by nothing else.
-    namesakes = len({(_folder(x), _stem(x)) for x in dataset.hazy.names}) > len(set(map(_stem, dataset.hazy.names)))
-    nested = namesakes or any(place(_folder(name)) for name in results.names)
-    chosen: list[str] = []
-    rules: dict[tuple[bool, str], str] = {}
+    candidates = _candidates(results.names, dataset, template)
+    places = _places(results.names, dataset.hazy.names)
+    chosen = []
     for hazy, _ in dataset.pairs:
-        fitting = [x for x in found[hazy] if not nested or place(_folder(x[0])) == _folder(hazy)]
-        fitting = [x for x in fitting if _stem(x[0]) == split(hazy)[1].casefold()] or fitting  # a.jpg.png beside a.png
+        fitting = [x for x in candidates[hazy] if places is None or places[_folder(x.name)] == _folder(hazy)]
+        # The result of a.jpg is a.jpg.png, if a.png lies beside it.
+        fitting = [x for x in fitting if _stem(x.name) == fold(basename(hazy))] or fitting
         if not fitting:
-            wanted = (template or "{}.*").replace("{}", splitext(split(hazy)[1])[0])
-            raise CasdyfError(f"{dataset.hazy.path(hazy)} has no partner in {results.root}: looked for {wanted}.")
+            wanted = (template or "{}.*").replace("{}", splitext(basename(hazy))[0])
+            raise no_partner(dataset.hazy.path(hazy), results.root, wanted)
         if len(fitting) > 1:
-            raise _ambiguous(results, f"{fitting[0][0]} and {fitting[1][0]} could both be the result of {hazy}")
-        chosen.append(fitting[0][0])
-        rules.setdefault(fitting[0][1], chosen[-1])
-    if len(rules) > 1:
-        raise _ambiguous(results, "{} and {} are not named alike".format(*rules.values()))
-    for name, uses in Counter(chosen).items():
+            raise _ambiguous(results, f"{fitting[0].name} and {fitting[1].name} could both be the result of {hazy}")
+        chosen.append(fitting[0])
+
+    for other in chosen[1:]:
+        if (other.named_after_scene, other.suffix) != (chosen[0].named_after_scene, chosen[0].suffix):
+            raise _ambiguous(results, f"{chosen[0].name} and {other.name} are not named alike")
+    names = [candidate.name for candidate in chosen]
+    for name, uses in Counter(names).items():
         if uses > 1:
             raise CasdyfError(f"{results.path(name)} would count as the result of {uses} images.")
-    return chosen
+    return names
 
 
-def _owners(dataset: PairedHazeDataset) -> dict[str, list[tuple[str, bool]]]:
-    """Map each name that a result may start with to its hazy images, each with whether it is the scene's name."""
-    by_hazy, by_scene = defaultdict(list), defaultdict(list)
+def _candidates(names: Iterable[str], dataset: PairedHazeDataset, template: str | None) -> dict[str, list[_Candidate]]:
+    """Map each hazy image to the files that are named after it, in any sub-folder."""
+    by_own_name = _by_own_name(dataset)
+    by_scene_name = _by_scene_name(dataset)
+    key = None if template is None else template_key(template)
+    candidates = defaultdict(list)
+    for name in names:
+        stem = _stem(name)
+        readings = bases_and_suffixes(stem) if key is None else [(key(stem) or key(fold(basename(name))), "")]
+        for base, suffix in readings:
+            if base in by_own_name:
+                for hazy in by_own_name[base]:
+                    candidates[hazy].append(_Candidate(name, named_after_scene=False, suffix=suffix))
+                break
+            if base in by_scene_name:
+                if not re.fullmatch(r"[\W\d_]+", suffix):  # a scene's name and a number is another haze of that scene
+                    for hazy in by_scene_name[base]:
+                        candidates[hazy].append(_Candidate(name, named_after_scene=True, suffix=suffix))
+                break
+    return candidates
+
+
+def _by_own_name(dataset: PairedHazeDataset) -> dict[str, list[str]]:
+    """Index the hazy images by their names, with and without the extension."""
+    index = defaultdict(list)
     for hazy in dataset.hazy.names:  # also those outside the split, whose results must not pass for others'
-        for base in {_stem(hazy), split(hazy)[1].casefold()}:
-            by_hazy[base].append((hazy, False))
-    hazes = Counter(clear for _, clear in dataset.pairs)
+        for base in {_stem(hazy), fold(basename(hazy))}:
+            index[base].append(hazy)
+    return index
+
+
+def _by_scene_name(dataset: PairedHazeDataset) -> dict[str, list[str]]:
+    """Index each hazy image that is its scene's only one, by the clear image's stem and by the start of both stems."""
+    hazy_versions = Counter(clear for _, clear in dataset.pairs)
+    index = defaultdict(list)
     for hazy, clear in dataset.pairs:
-        if hazes[clear] == 1:
-            shared = commonprefix([_stem(hazy), _stem(clear)])  # noqa: RUF071  (01, of 01_hazy and 01_GT)
-            for base in {_stem(clear), re.sub(r"[-_. ][^-_. ]*$", "", shared)} - {""}:
-                by_scene[base].append((hazy, True))
-    return {**by_scene, **by_hazy}
+        if hazy_versions[clear] == 1:
+            for base in {_stem(clear), shared_start(_stem(hazy), _stem(clear))} - {""}:
+                index[base].append(hazy)
+    return index
 
 
-def _splits(file: str, template: str | None) -> Iterator[tuple[str, str]]:
-    """Yield the ways to split a file's name into a base and a suffix, the longest base first."""
-    if template is not None:
-        pattern = re.escape(template.casefold()).replace(r"\{\}", "(.+)")
-        if match := re.fullmatch(pattern, splitext(file)[0]) or re.fullmatch(pattern, file):
-            yield match[1], ""
-        return
-    stem = splitext(file)[0]
-    yield stem, ""
-    yield from ((stem[:at], stem[at:]) for at in reversed(range(1, len(stem))) if stem[at] in _SEPARATORS)
+def _places(results: Sequence[str], hazy: Sequence[str]) -> dict[str, str] | None:
+    """Map each sub-folder of the results to the hazy sub-folder that it stands for. None: sub-folders don't count.
+
+    They count if the results have the hazy images' sub-folders, or if two hazy images differ by nothing else.
+    """
+    hazy_folders = set(map(_folder, hazy))
+    places = {folder: _known_end(folder, hazy_folders) for folder in set(map(_folder, results))}
+    has_namesakes = len(set(map(folder_and_stem, hazy))) > len(set(map(_stem, hazy)))
+    return places if has_namesakes or any(places.values()) else None
+
+
+def _known_end(folder: str, known: Collection[str]) -> str:
+    """Drop leading folders until the path is `known` or empty: `run/a` may stand for `a`."""
+    while folder and folder not in known:
+        folder = folder.partition("/")[2]
+    return folder
 
 
 def _folder(name: str) -> str:
-    return split(name)[0].casefold()
+    return folder_and_stem(name)[0]
 
 
 def _stem(name: str) -> str:
-    return splitext(split(name)[1])[0].casefold()
+    return folder_and_stem(name)[1]
 
 
 def _ambiguous(results: Source, why: str) -> CasdyfError:
