@@ -11,7 +11,8 @@ import cv2
 import numpy as np
 import torch
 
-CROP, BATCH = 32, 4
+CROP = 32
+BATCH = 4
 
 
 def copy(*photos: str) -> None:
@@ -21,7 +22,7 @@ def copy(*photos: str) -> None:
 
 
 def encode(video: str) -> None:
-    """Through RGB, and with the encoder's settings that `casdyf dehaze` uses."""
+    """Re-encode a video through RGB, with the encoder's settings that `casdyf dehaze` uses."""
     import av
 
     with av.open(video) as source, av.open("copy.mp4", "w") as target:
@@ -35,9 +36,10 @@ def encode(video: str) -> None:
 
 
 def ssim(x: np.ndarray, y: np.ndarray) -> float:
-    """Wang et al.'s, of two H×W×3 float32 images in [0, 1]."""
+    """Compute Wang et al.'s SSIM of two H×W×3 float32 images in [0, 1]."""
     mean_x, mean_y, xx, yy, xy = (cv2.GaussianBlur(z, (11, 11), 1.5)[5:-5, 5:-5] for z in (x, y, x * x, y * y, x * y))
-    product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
+    product = mean_x * mean_y
+    squares = mean_x**2 + mean_y**2
     luminance = (2 * product + 0.01**2) / (squares + 0.01**2)
     return float(np.mean(luminance * (2 * (xy - product) + 0.03**2) / (xx + yy - squares + 0.03**2)))
 
@@ -56,7 +58,8 @@ def train(steps: str) -> None:
     from casdyf_basicsr.archs import CasDyFNet
     from casdyf_basicsr.losses import MultiScaleFrequencyLoss
 
-    network, loss_of = accelerate(CasDyFNet(width=8, num_rmb=1)), MultiScaleFrequencyLoss()
+    network = accelerate(CasDyFNet(width=8, num_rmb=1))
+    loss_of = MultiScaleFrequencyLoss()
     optimizer = torch.optim.Adam(network.parameters(), fused=True)
     hazy, clear = torch.rand(2, BATCH, 3, CROP, CROP)
     for _ in range(int(steps)):

@@ -67,7 +67,10 @@ class Inputs:
         photo = hazy_photo()
         sizes = ((96, 64), (72, 48), (40, 32)) if tiny else ((4032, 3024), (1000, 666), (620, 460))
         self.large, self.small, self.sots = (cv2.resize(photo, size, interpolation=cv2.INTER_AREA) for size in sizes)
-        self.count, self.frames, self.steps, self.width = (2, 2, 2, 8) if tiny else (20, 60, 20, 32)
+        self.count = 2 if tiny else 20
+        self.frames = 2 if tiny else 60
+        self.steps = 2 if tiny else 20
+        self.width = 8 if tiny else 32
         for folder in ("hazy", "clear", "photos"):
             Path(folder).mkdir()
         for name, image in {"large": self.large, "small": self.small}.items():
@@ -107,13 +110,19 @@ def command_rows(inputs: Inputs) -> Iterator[Row]:
 
     copy = "Import torch, copy"
     for name, image in inputs.both():
-        ours = partial(dehazing, file := f"{name}.jpg")
-        yield Row(f"command:dehaze-{name}", f"A JPEG of {size_of(image)}", ours, copy, floor("copy", file))
-    first = "The same, with no cache"
-    yield Row("command:dehaze-first", first, lambda: ours(NUMBA_CACHE_DIR=mkdtemp(dir=".")), copy, floor("copy", file))
-    job, photos = f"{inputs.count} JPEGs of {size_of(inputs.small)}", sorted(Path("photos").iterdir())
+        file = f"{name}.jpg"
+        job = f"A JPEG of {size_of(image)}"
+        yield Row(f"command:dehaze-{name}", job, partial(dehazing, file), copy, floor("copy", file))
+
+    def without_cache() -> None:
+        dehazing("large.jpg", NUMBA_CACHE_DIR=mkdtemp(dir="."))
+
+    yield Row("command:dehaze-first", "The same, with no cache", without_cache, copy, floor("copy", "large.jpg"))
+    job = f"{inputs.count} JPEGs of {size_of(inputs.small)}"
+    photos = sorted(Path("photos").iterdir())
     yield Row("command:dehaze-folder", job, partial(dehazing, "photos"), copy, floor("copy", *photos))
-    job, encode = f"{inputs.frames} frames of 1080p", "Import torch, re-encode"
+    job = f"{inputs.frames} frames of 1080p"
+    encode = "Import torch, re-encode"
     yield Row("command:dehaze-video", job, partial(dehazing, "pan.mp4"), encode, floor("encode", "pan.mp4"), slow=True)
 
     def compare() -> None:
@@ -141,7 +150,8 @@ def command_rows(inputs: Inputs) -> Iterator[Row]:
             finally:
                 other.kill()
 
-    job, score = f"`photo` on {inputs.count} pairs of {size_of(inputs.sots)}", "A bare loop"
+    job = f"`photo` on {inputs.count} pairs of {size_of(inputs.sots)}"
+    score = "A bare loop"
     yield Row("command:compare", job, compare, score, floor("score"), slow=True)
     yield Row("command:test", job, test, score, floor("score"), slow=True)
     job = f"{inputs.steps} steps at width 8"
@@ -162,7 +172,8 @@ class _UntilWorkStarts(TorchDispatchMode):
 
 def python_rows(inputs: Inputs) -> Iterator[Row]:
     photo: Any = load_network("photo")
-    paper, shrunken = CasDyFNet(width=inputs.width).eval(), torch.rand(1, 3, photo.side, photo.side)
+    paper = CasDyFNet(width=inputs.width).eval()
+    shrunken = torch.rand(1, 3, photo.side, photo.side)
 
     def estimate_and_copy(image: np.ndarray) -> object:
         with torch.no_grad():
@@ -170,9 +181,11 @@ def python_rows(inputs: Inputs) -> Iterator[Row]:
 
     for name, image in inputs.both():
         job = size_of(image)
-        ours, floor = partial(dehaze, photo, image), partial(estimate_and_copy, image)
+        ours = partial(dehaze, photo, image)
+        floor = partial(estimate_and_copy, image)
         yield Row(f"python:photo-{name}", job, ours, "Estimate, copy", floor)
-    frame, dehaze_frame = inputs.large[:1080, :1920].copy(), FrameDehazer(photo)
+    frame = inputs.large[:1080, :1920].copy()
+    dehaze_frame = FrameDehazer(photo)
     job = f"`FrameDehazer`, {size_of(frame)}"
     yield Row("python:frame", job, partial(dehaze_frame, frame), "`dehaze()`", partial(dehaze, photo, frame))
     for name, network, image in (("indoor", load_network("indoor"), inputs.small), ("casdyf", paper, inputs.sots)):
@@ -184,13 +197,15 @@ def python_rows(inputs: Inputs) -> Iterator[Row]:
         with torch.no_grad(), suppress(_WorkStartedError), _UntilWorkStarts():
             accelerated(hazy)
 
-    accelerated, hazy = accelerate(paper), torch.rand(1, 3, 8, 8)
+    accelerated = accelerate(paper)
+    hazy = torch.rand(1, 3, 8, 8)
     accelerated(hazy)  # a first call must run to its end
     job = "Until the first operation"
     yield Row("python:accelerate", job, start, "List the parameters", lambda: list(paper.parameters()))
     for name, image in (("small", inputs.sots), ("large", inputs.large[:1200, :1600])):
         pair: Any = [np.float32(x / 255) for x in (image, np.roll(image, 1, 0))]
-        ssim, blurs = partial(calculate_dehaze_ssim, *pair), partial(bench_floors.ssim, *pair)
+        ssim = partial(calculate_dehaze_ssim, *pair)
+        blurs = partial(bench_floors.ssim, *pair)
         np.testing.assert_allclose(ssim(), blurs(), atol=1e-4)
         yield Row(f"python:ssim-{name}", size_of(image), ssim, "Five blurs", blurs)
 
@@ -204,7 +219,8 @@ def app_rows(inputs: Inputs) -> Iterator[Row]:
         def post(path: str, album: str, body: bytes = b"") -> bytes:
             with closing(HTTPConnection(urlsplit(app.url).netloc)) as connection:
                 connection.request("POST", path, body, {"Album": album, "Content-Type": "application/json"})
-                if (response := connection.getresponse()).status != 200:
+                response = connection.getresponse()
+                if response.status != 200:
                     sys.exit(f"The app refused {path}: {response.read().decode()}")
                 return response.read()
 
@@ -218,13 +234,16 @@ def app_rows(inputs: Inputs) -> Iterator[Row]:
 
         def directly(file: Path, side: int | None) -> None:
             image: Any = cv2.imread(str(file))
-            if side and (scale := side / max(image.shape)) < 1:
+            if side and side < max(image.shape):
+                scale = side / max(image.shape)
                 image = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
             cv2.imencode(".jpg", dehaze(photo, image))
 
         for (request, side), (name, image) in itertools.product((("preview", 1280), ("download", None)), inputs.both()):
-            job, file = size_of(image), Path(f"{name}.jpg")
-            ours, floor = partial(visit, file, f"/{request}"), partial(directly, file, side)
+            job = size_of(image)
+            file = Path(f"{name}.jpg")
+            ours = partial(visit, file, f"/{request}")
+            floor = partial(directly, file, side)
             yield Row(f"app:{request}-{name}", job, ours, "Decode, `dehaze()`, encode", floor)
 
 
@@ -256,15 +275,18 @@ def _blob(image: np.ndarray) -> np.ndarray:
 
 
 def onnx_photo_rows(inputs: Inputs) -> Iterator[Row]:
-    run = _session(_exported(photo := load_network("photo"), "photo.onnx"))
+    photo = load_network("photo")
+    run = _session(_exported(photo, "photo.onnx"))
     for name, image in inputs.both():
-        job, ours = size_of(image), partial(run, _blob(image))
+        job = size_of(image)
+        ours = partial(run, _blob(image))
         yield Row(f"onnx:photo-{name}", job, ours, "`dehaze()`", partial(dehaze, photo, image), warm_ups=_ONNX_LAYOUTS)
 
 
 def onnx_casdyf_rows(inputs: Inputs) -> Iterator[Row]:
     network = CasDyFNet(width=inputs.width, num_rmb=2 if inputs.width == 32 else 0).eval()
-    model, hazy = _exported(network, "casdyf.onnx"), _blob(inputs.sots)
+    model = _exported(network, "casdyf.onnx")
+    hazy = _blob(inputs.sots)
     peaks = [partial(in_own_process, _peak, inputs.width, hazy, each) for each in (model, None)]
     job = size_of(inputs.sots)
     yield Row("onnx:casdyf-memory", job, peaks[0], "`dehaze()`", peaks[1], gib=True)
@@ -306,7 +328,9 @@ def measure(row: Row, repeats: int) -> list[float]:
 
 def line(row: Row, ours: float, floor: float) -> str:
     def shown(x: float) -> str:
-        return f"{x:.1f} GiB" if row.gib else f"{x:.3g} s" if x >= 0.9995 else f"{1000 * x:.3g} ms"
+        if row.gib:
+            return f"{x:.1f} GiB"
+        return f"{x:.3g} s" if x >= 0.9995 else f"{1000 * x:.3g} ms"
 
     return f"| `{row.name}` | {row.job} | {shown(ours)} | {row.floor_name} | {shown(floor)} | {ours / floor:.2f}× |"
 
@@ -325,9 +349,10 @@ def main() -> None:
         inputs = Inputs(args.tiny)
         for start, rows in GROUPS.items():
             if any(case.startswith(start) or start.startswith(case) for case in args.cases):
-                for row in (row for row in rows(inputs) if row.name.startswith(tuple(args.cases))):
-                    print(line(row, *measure(row, args.repeats)), flush=True)
-                    timed.append(row.name)
+                for row in rows(inputs):
+                    if row.name.startswith(tuple(args.cases)):
+                        print(line(row, *measure(row, args.repeats)), flush=True)
+                        timed.append(row.name)
     if unknown := [case for case in args.cases if not any(name.startswith(case) for name in timed)]:
         sys.exit(f"No case starts with {', '.join(unknown)}. docs/speed.md lists them.")
 

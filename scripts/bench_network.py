@@ -50,7 +50,8 @@ def _onnxruntime(trial: Trial) -> Call:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     with TemporaryDirectory() as folder:
-        write_onnx(CasDyFNet(width=trial.width).eval(), path := Path(folder, "network.onnx"))
+        path = Path(folder, "network.onnx")
+        write_onnx(CasDyFNet(width=trial.width).eval(), path)
         session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     hazy = trial.images()[0].numpy()
     return lambda: session.run(None, {"hazy": hazy})
@@ -60,9 +61,9 @@ CONTENDERS = {
     BASELINE: Contender(_yardstick),
     "baseline + autocast": Contender(partial(_yardstick, autocast=True), devices=("cuda",)),
     **{"ours, not accelerated" if name == BASELINE else name: each for name, each in cases.CONTENDERS.items()},
-    "onnxruntime": Contender(_onnxruntime, devices=("cpu",) if find_spec("onnxscript") else (), modes=(False,)),
-    "ConvIR-B": Contender(_convir, modes=(False,)),
-    "matrix product": Contender(_matrix_product, devices=("cpu",), modes=(False,)),
+    "onnxruntime": Contender(_onnxruntime, devices=("cpu",) if find_spec("onnxscript") else (), trains=False),
+    "ConvIR-B": Contender(_convir, trains=False),
+    "matrix product": Contender(_matrix_product, devices=("cpu",), trains=False),
 }
 
 if __name__ == "__main__":

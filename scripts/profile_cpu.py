@@ -19,11 +19,13 @@ from casdyf_basicsr.tools.costs import time_calls
 from casdyf_basicsr.utils.allocator import reuse_freed_memory
 
 REPEATS = 7
-PRODUCTS, GELU, OTHERS = "Convolutions and matrix products", "GELU", "Other operations"
+PRODUCTS = "Convolutions and matrix products"
+GELU = "GELU"
+OTHERS = "Other operations"
 
 
 def prepare(case: Case, network: CasDyFNet) -> Callable[[], object]:
-    """`dehaze`, or a training step's forward and backward pass."""
+    """Return a call of `dehaze`, or of a training step's forward and backward pass."""
     hazy, clear = torch.rand(2, *case.shape)
     if not case.training:
         network.eval()
@@ -33,15 +35,21 @@ def prepare(case: Case, network: CasDyFNet) -> Callable[[], object]:
     return lambda: torch.autograd.grad(MultiScaleFrequencyLoss()(network(hazy), clear), list(network.parameters()))
 
 
+def kind_of(operation: str) -> str:
+    if any(word in operation for word in ("conv", "mm", "matmul", "linear", "einsum")):
+        return PRODUCTS
+    return GELU if "gelu" in operation else OTHERS
+
+
 def by_kind(call: Callable[[], object]) -> tuple[Counter[str], Counter[str]]:
-    """Microseconds and calls. An operation's time includes those that it calls."""
+    """Return the microseconds and the calls of each kind. An operation's time includes those that it calls."""
     with profile(activities=[ProfilerActivity.CPU]) as profiler:
         call()
-    times, calls = Counter[str](), Counter[str]()
+    times = Counter[str]()
+    calls = Counter[str]()
     for event in profiler.events() or []:
         if event.name.startswith("aten::") and not (event.cpu_parent and event.cpu_parent.name.startswith("aten::")):
-            is_product = any(word in event.name for word in ("conv", "mm", "matmul", "linear", "einsum"))
-            kind = PRODUCTS if is_product else GELU if "gelu" in event.name else OTHERS
+            kind = kind_of(event.name)
             times[kind] += event.cpu_time_total
             calls[kind] += 1
     return times, calls

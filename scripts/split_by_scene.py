@@ -8,6 +8,7 @@ import argparse
 import hashlib
 import shutil
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -16,13 +17,20 @@ from scipy.sparse.csgraph import connected_components
 from casdyf_basicsr.data.likeness import Edges
 from casdyf_basicsr.utils.tables import write_csv
 
-SIDE, KEYPOINTS = 480, 300
-MIN_AGREEMENT, MIN_INLIERS = 0.25, 7
-Keypoints = tuple[np.ndarray, np.ndarray]  # places and descriptors
+SIDE = 480
+KEYPOINTS = 300
+MIN_AGREEMENT = 0.25
+MIN_INLIERS = 7
+
+
+class Keypoints(NamedTuple):
+    places: np.ndarray
+    descriptors: np.ndarray
 
 
 def shrunk(path: Path) -> np.ndarray:
-    if (image := cv2.imread(str(path))) is None:
+    image = cv2.imread(str(path))
+    if image is None:
         raise SystemExit(f"Cannot read {path}.")
     scale = SIDE / max(image.shape[:2])
     return cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
@@ -33,21 +41,22 @@ def keypoints(image: np.ndarray) -> Keypoints:
     # Fog leaves too little contrast for SIFT, until it is equalised.
     found, descriptors = cv2.SIFT.create(KEYPOINTS).detectAndCompute(cv2.createCLAHE(4).apply(grey), None)
     if descriptors is None:
-        return np.zeros((0, 2), np.float32), np.zeros((0, 128), np.float32)
-    return np.array([x.pt for x in found], np.float32), descriptors / np.linalg.norm(descriptors, axis=1)[:, None]
+        return Keypoints(np.zeros((0, 2), np.float32), np.zeros((0, 128), np.float32))
+    places = np.array([x.pt for x in found], np.float32)
+    return Keypoints(places, descriptors / np.linalg.norm(descriptors, axis=1)[:, None])
 
 
 def inliers(first: Keypoints, second: Keypoints) -> int:
     """Return how many places match, under one similarity transform."""
-    if min(len(first[0]), len(second[0])) < MIN_INLIERS:
+    if min(len(first.places), len(second.places)) < MIN_INLIERS:
         return 0
-    cosines = first[1] @ second[1].T
+    cosines = first.descriptors @ second.descriptors.T
     nearest = cosines.argmax(1)
     matched = (cosines[:, nearest].argmax(0) == np.arange(len(nearest))) & (cosines.max(1) > 0.9)
     if matched.sum() < MIN_INLIERS:
         return 0
-    _, fits = cv2.estimateAffinePartial2D(first[0][matched], second[0][nearest[matched]], maxIters=500)
-    return len(np.unique(first[0][matched][fits.ravel() > 0].round(), axis=0))
+    _, fits = cv2.estimateAffinePartial2D(first.places[matched], second.places[nearest[matched]], maxIters=500)
+    return len(np.unique(first.places[matched][fits.ravel() > 0].round(), axis=0))
 
 
 def scenes_of(paths: list[Path]) -> np.ndarray:
@@ -69,13 +78,18 @@ def main() -> None:
     parser.add_argument("--one-each", action="store_true", help="Copy only each scene's first photo.")
     args = parser.parse_args()
     paths = sorted(path for path in args.photos.glob("*") if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
-    if not paths or args.out.exists():
-        parser.error(f"{args.out} exists already" if paths else f"{args.photos} has no JPEG or PNG files")
-    numbers = scenes_of(paths)
-    scenes = [[path for path, its in zip(paths, numbers, strict=True) if its == number] for number in set(numbers)]
+    if not paths:
+        parser.error(f"{args.photos} has no JPEG or PNG files")
+    if args.out.exists():
+        parser.error(f"{args.out} exists already")
+    by_number: dict[int, list[Path]] = {}
+    for path, number in zip(paths, scenes_of(paths), strict=True):
+        by_number.setdefault(number, []).append(path)
+    scenes = list(by_number.values())
     # The largest first, so that the halves come out even. A hash shuffles the rest in the same way everywhere.
     scenes.sort(key=lambda scene: (-len(scene), hashlib.sha256(scene[0].name.encode()).digest()))
-    counts, rows = {"a": 0, "b": 0}, []
+    counts = {"a": 0, "b": 0}
+    rows = []
     for number, scene in enumerate(scenes):
         half = min(counts, key=counts.__getitem__)
         counts[half] += len(scene)

@@ -24,10 +24,17 @@ class _Commands(TyperGroup):
             context = command.context_class(command, ctx, resilient_parsing=True, **command.context_settings)
             given: list[Any] = command.make_parser(context).parse_args(list(arguments))[2]
             for option, times in Counter(given).items():
-                if times > 1 and not option.multiple and (option.secondary_opts or not option.is_flag):
+                if times > 1 and _takes_one_value(option):
                     spellings = "/".join([*option.opts, *option.secondary_opts])
                     raise CasdyfError(f"{spellings} is given {times} times, and `casdyf {name}` takes only one.")
         return name, command, arguments
+
+
+def _takes_one_value(option: Any) -> bool:
+    """Repeating a plain flag does no harm. A pair such as --costs/--no-costs does have a value."""
+    if option.multiple:
+        return False
+    return bool(option.secondary_opts) or not option.is_flag
 
 
 app = typer.Typer(

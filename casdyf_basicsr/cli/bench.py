@@ -1,4 +1,4 @@
-"""bench."""
+"""The `bench` command."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""lmdb and check."""
+"""The `lmdb` and `check` commands."""
 
 from pathlib import Path
 from typing import Annotated

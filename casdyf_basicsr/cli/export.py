@@ -1,12 +1,15 @@
 """The `export` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..utils.errors import CasdyfError
 from .shared import Imports, Network, Overwrite, import_modules
+
+if TYPE_CHECKING:
+    from ..weights import Opened
 
 app = typer.Typer()
 
@@ -27,13 +30,13 @@ def export(
     imports: Imports = None,
 ) -> None:
     """Write a trained network as safetensors, as ONNX, or in the authors' layout."""
-    from ..archs import declared
     from ..tools.naming import network_section
     from ..utils.files import refuse_to_replace
-    from ..weights import open_network, save_safetensors, write_tensors
+    from ..weights import open_network, save_safetensors
     from ..weights.to_onnx import write_onnx
 
-    kind, size = target.suffix.lower(), (height, width) if height and width else None
+    kind = target.suffix.lower()
+    size = (height, width) if height and width else None
     if kind not in (".safetensors", ".onnx", ".pkl"):
         raise CasdyfError(f"{target} must end in .safetensors, .onnx, or .pkl for the authors' layout.")
     if (height or width) and not size:
@@ -50,18 +53,23 @@ def export(
     if kind == ".onnx":
         print(f"Wrote {target}.", write_onnx(opened.network, target, size, batch, strength_input, float16))
     elif kind == ".pkl":
-        contract = declared(opened.network)
-        try:
-            if contract.to_authors is None:
-                raise ValueError("its contract has none")
-            if contract.normalisation:
-                raise ValueError("theirs has no place for the mean and std that it was trained with")
-            write_tensors(contract.to_authors(opened.network), target)
-        except ValueError as error:
-            raise CasdyfError(
-                f"{opened.path} holds a network for which the authors have no layout: {error}."
-            ) from error
+        _write_authors_layout(opened, target)
         print(f"Wrote {target}, in the authors' layout.")
     else:
         save_safetensors(target, opened.network, opened.section, float16)
         print(f"Wrote {target}.")
+
+
+def _write_authors_layout(opened: "Opened", target: Path) -> None:
+    from ..archs import declared
+    from ..weights import write_tensors
+
+    contract = declared(opened.network)
+    try:
+        if contract.to_authors is None:
+            raise ValueError("its contract has none")
+        if contract.normalisation:
+            raise ValueError("theirs has no place for the mean and std that it was trained with")
+        write_tensors(contract.to_authors(opened.network), target)
+    except ValueError as error:
+        raise CasdyfError(f"{opened.path} holds a network for which the authors have no layout: {error}.") from error

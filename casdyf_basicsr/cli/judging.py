@@ -2,13 +2,16 @@
 
 import textwrap
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ..utils.tables import Table, printable
 from .datasets import CheckSwapped
 from .shared import Device, Imports, Out, Overwrite, import_modules, print_table
+
+if TYPE_CHECKING:
+    from ..tools.compare.tables import Comparison
 
 app = typer.Typer()
 Texts = list[str] | None
@@ -63,26 +66,43 @@ def compare(
 ) -> None:
     """Score several methods under one protocol, and write tables, a figure and a report."""
     from ..config import read_options
-    from ..tools.compare import arguments, run, tables
+    from ..tools.compare import arguments, run
     from ..tools.compare.settings import CompareSettings
     from ..utils.allocator import reuse_freed_memory
     from ..utils.checked import check
     from ..utils.devices import pick_device
 
-    by_set = {"clear": clear, "split": split, "paper": paper, "metrics": metrics, "average": average, "frame": frame}
-    by_set |= {"filename_tmpl": filename_tmpl, "filename_tmpl_gt": filename_tmpl_gt, "bit_depth": bit_depth}
-    by_set |= {"check_swapped": None if check_swapped is None else [str(check_swapped)]}
-    by_set |= {"labels": labels, "classes": classes, "detector": detector}
+    by_set = {
+        "clear": clear,
+        "split": split,
+        "paper": paper,
+        "metrics": metrics,
+        "average": average,
+        "frame": frame,
+        "filename_tmpl": filename_tmpl,
+        "filename_tmpl_gt": filename_tmpl_gt,
+        "bit_depth": bit_depth,
+        "check_swapped": None if check_swapped is None else [str(check_swapped)],
+        "labels": labels,
+        "classes": classes,
+        "detector": detector,
+    }
     values = arguments.with_sets(read_options(opt) if opt else {}, hazy or [], by_set)
     values = arguments.with_sources(values, sources or [], network or [], self_ensemble or [])
     given: dict[str, Any] = {"show": show, "costs": costs, "out": out}
-    given |= {"custom_imports": {"imports": imports} if imports else None}
+    if imports:
+        given["custom_imports"] = {"imports": imports}
     settings = check(CompareSettings, values | {key: value for key, value in given.items() if value is not None}, "")
     reuse_freed_memory()
     comparison = run.compare(settings, pick_device(device), overwrite)
+    _print_comparison(comparison, Path(settings.out))
+
+
+def _print_comparison(comparison: "Comparison", out: Path) -> None:
+    from ..tools.compare import tables
 
     for benchmark in comparison.benchmarks:  # one below the other, to fit a terminal
-        table = tables.score_table([benchmark], list(benchmark.entries)[1:], comparison.costs, differences=True)
+        table = tables.score_table([benchmark], benchmark.method_names, comparison.costs, differences=True)
         if benchmark.name:
             print(printable(benchmark.name))
         for shown in (table, *tables.part_tables(benchmark)):
@@ -90,11 +110,16 @@ def compare(
             print()
     for line in (*comparison.notes, f"The figure's rows: {comparison.figure_arguments}"):
         print(printable(line))
-    entries = [(x, entry) for x in comparison.benchmarks for entry in list(x.entries.values())[1:]]
-    if reused := sum(entry.reused for _, entry in entries):
-        total = sum(len(benchmark.images) * len(entry.seeds) for benchmark, entry in entries)
-        print(f"{reused} of {total} results had been scored before, and were taken from {Path(settings.out, 'kept')}.")
-    print(f"The report is {Path(settings.out, 'report.html')}, with the tables and the figure beside it.")
+    reused = 0
+    total = 0
+    for benchmark in comparison.benchmarks:
+        for name in benchmark.method_names:
+            entry = benchmark.entries[name]
+            reused += entry.reused
+            total += len(benchmark.images) * len(entry.seeds)
+    if reused:
+        print(f"{reused} of {total} results had been scored before, and were taken from {out / 'kept'}.")
+    print(f"The report is {out / 'report.html'}, with the tables and the figure beside it.")
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""demo, train, test and options."""
+"""The `demo`, `train`, `test` and `options` commands."""
 
 from pathlib import Path
 from typing import Annotated

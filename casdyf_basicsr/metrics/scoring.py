@@ -37,7 +37,9 @@ class Sample:
     """For a slow step that depends on less than the score does."""
 
 
-class Box(NamedTuple):
+class DrawnBox(NamedTuple):
+    """A labelled or detected object, as a report draws it."""
+
     kind: Literal["label", "right", "wrong"]
     text: str
     corners: tuple[float, float, float, float]
@@ -45,6 +47,8 @@ class Box(NamedTuple):
 
 @dataclass
 class Metric:
+    """A metric with its arguments, ready to score. `choosing.open_metric` builds it."""
+
     measure: Callable[[Sample], Any]
     """Returns the image's score, or with `summarize` any array of numbers."""
     needs_clear: bool
@@ -58,6 +62,10 @@ class Metric:
     against_input: bool = False
     """Its reference is the hazy input, not the clear image."""
     name: str = ""
+    label: str = ""
+    """The title of its column. `registry.ShortName` explains the next two."""
+    decimals: int | None = None
+    caption: str | None = None
     description: str = ""
     """For a report's protocol."""
 
@@ -92,14 +100,16 @@ class Metric:
             return {self.name: fmean(defined or [math.nan])}
         with self._named_errors("the whole set"):
             scores = self.summarize([value.copy() for value in values])
-            (_, whole), *parts = scores.items() if isinstance(scores, Mapping) else [("", scores)]
+            if not isinstance(scores, Mapping):
+                return {self.name: float(scores)}
+            (_, whole), *parts = scores.items()
             return {self.name: float(whole)} | {f"{self.name}/{part}": float(score) for part, score in parts}
 
     def check_image(self, name: str, height: int, width: int) -> list[str]:
         """Raise if an image of this name and size can't be scored. Return any warnings about it."""
         return []
 
-    def boxes(self, value: np.ndarray) -> list[Box]:
+    def boxes(self, value: np.ndarray) -> list[DrawnBox]:
         """Return what a report should draw on the image that has this value."""
         return []
 

@@ -6,12 +6,9 @@ from pydantic import BeforeValidator, Field, PositiveInt
 
 from ..utils.checked import Checked
 from ..utils.marks import Mark
+from .registry import SECTIONS
 
-DEFAULT_METRICS: dict[str, Any] = {
-    "psnr": {"type": "calculate_dehaze_psnr"},
-    "ssim": {"type": "calculate_dehaze_ssim"},
-    "ssim_paper": {"type": "calculate_dehaze_ssim", "variant": "paper"},
-}
+DEFAULT_METRICS: dict[str, Any] = {name: dict(SECTIONS[name]) for name in ("psnr", "ssim", "ssim_paper")}
 
 
 def _as_sections(metrics: Any) -> Any:
@@ -21,8 +18,12 @@ def _as_sections(metrics: Any) -> Any:
     names = metrics.split(",") if isinstance(metrics, str) else metrics
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         return metrics
-    parts = (name.partition(":") for name in names if name.strip())
-    return {name.strip(): {"better": better.strip()} if better else {} for name, _, better in parts}
+    sections = {}
+    for text in names:
+        if text.strip():
+            name, _, better = text.partition(":")
+            sections[name.strip()] = {"better": better.strip()} if better else {}
+    return sections
 
 
 MetricSections = Annotated[dict[str, dict[str, Any] | None], BeforeValidator(_as_sections)]

@@ -60,12 +60,13 @@ def time_calls(call: Callable[[], object], device: torch.device, repeats: int) -
     milliseconds = 1000 * median(seconds() for _ in range(repeats))
     if not on_gpu:
         return Timing(milliseconds, first_calls, peak_process_bytes() / 2**30, None)
-    peak, reserved = torch.cuda.max_memory_allocated(device), torch.cuda.memory_reserved(device)
+    peak = torch.cuda.max_memory_allocated(device)
+    reserved = torch.cuda.memory_reserved(device)
     return Timing(milliseconds, first_calls, peak / 2**30, reserved / 2**30)
 
 
 def in_own_process(function: Callable[..., Result], *arguments: Any) -> Result:
-    """So that no contender inherits another's caches, allocator or peak."""
+    """Call `function` in a new process, so that it inherits no caches, allocator or peak memory."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
@@ -83,9 +84,12 @@ def peak_process_bytes() -> int:
 
 def count_macs(network: nn.Module) -> Counter[str]:
     """Count the multiply-accumulates for one 256×256 image, each under the path of the innermost module that did it."""
-    macs, running, counter = Counter[str](), [""], FlopCounterMode(display=False)
+    macs = Counter[str]()
+    running = [""]  # the paths of the modules that are running, the innermost last
+    counter = FlopCounterMode(display=False)
 
     def settle() -> None:
+        """Charge the innermost module with all that was counted since the last call."""
         macs[running[-1]] += counter.get_total_flops() // 2 - macs.total()
 
     def enter(path: str, *_: object) -> None:
@@ -96,7 +100,8 @@ def count_macs(network: nn.Module) -> Counter[str]:
         settle()
         running.pop()
 
-    adapted = adapt(network := fast.plain(network))
+    network = fast.plain(network)
+    adapted = adapt(network)
     image = torch.zeros(1, 3, 256, 256, device=next(network.parameters(), torch.empty(0)).device)
     # Fused attention would do its arithmetic where PyTorch can't count it.
     with ExitStack() as hooks, torch.no_grad(), sdpa_kernel(SDPBackend.MATH), counter:
@@ -111,9 +116,12 @@ def hardware(device: torch.device) -> str:
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     cpu = f"{usable_cores()} cores of {model[1] if model else platform.machine()}"
-    gpu = f"{torch.cuda.get_device_name(device)}, " if device.type == "cuda" else ""
-    gpu += "" if device.type in ("cpu", "cuda") else f"the {device.type} device, "
-    return f"{gpu}{cpu}, PyTorch {torch.__version__}"
+    parts = [cpu, f"PyTorch {torch.__version__}"]
+    if device.type == "cuda":
+        parts.insert(0, torch.cuda.get_device_name(device))
+    elif device.type != "cpu":
+        parts.insert(0, f"the {device.type} device")
+    return ", ".join(parts)
 
 
 def usable_cores() -> int:

@@ -44,7 +44,8 @@ def run_demo(steps: int | None = None) -> tuple[float, float, Path]:
 
     run = Path((options.get("path") or {}).get("experiments_root") or "experiments", str(options["name"])).expanduser()
     restorer = Restorer(load_network(RunFiles(run).checkpoint("latest")), exact=True)
-    clear, generator = to_tensor(skimage.data.coffee()), np.random.default_rng(0)
+    clear = to_tensor(skimage.data.coffee())
+    generator = np.random.default_rng(0)
     depths = [to_tensor(random_depth(generator, clear.shape[1:])[..., None]) for _ in _HAZES]
     hazy = [simple_haze(clear, depth, *haze)["lq"] for depth, haze in zip(depths, _HAZES, strict=True)]
     columns = {"Hazy": hazy, "Dehazed by the demo's network": [restorer(image[None])[0] for image in hazy]}

@@ -30,11 +30,12 @@ def _families() -> list[str]:
 
 
 def grid(rows: int, columns: int, cell: tuple[float, float] = (2.2, 2.3), bare: bool = True) -> tuple[Figure, Any]:
-    """Make a figure with a rows × columns array of axes. `cell` is in inches."""
+    """Make a figure with a rows × columns array of axes. `cell` is in inches. `bare` hides their frames and ticks."""
     figure = Figure((columns * cell[0], rows * cell[1]), layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False)
-    for axis in axes.flat if bare else ():
-        axis.set_axis_off()
+    if bare:
+        for axis in axes.flat:
+            axis.set_axis_off()
     return figure, axes
 
 
@@ -50,13 +51,15 @@ def legend(figure: Figure, handles: Mapping[str, Any], **style: Any) -> None:
 
 
 def as_png(figure: Figure, dpi: int = 110) -> bytes:
-    figure.savefig(file := io.BytesIO(), format="png", dpi=dpi)
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=dpi)
     return file.getvalue()
 
 
 def write(figure: Figure, stem: Path, dpi: int = 200) -> bytes:
     """Write `stem`.pdf and `stem`.png, and return the PNG."""
-    file, png = io.BytesIO(), as_png(figure, dpi)
+    png = as_png(figure, dpi)
+    file = io.BytesIO()
     with matplotlib.rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, Type 3
         figure.savefig(file, format="pdf", dpi=dpi, metadata={"CreationDate": None})
     write_atomically(stem.with_suffix(".pdf"), file.getvalue())

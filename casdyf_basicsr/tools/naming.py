@@ -22,10 +22,14 @@ def expand(source: str) -> list[str]:
     def matches(pattern: str) -> list[str]:
         return sorted(glob.glob(os.path.expanduser(pattern)), key=natural_key)  # noqa: PTH111, PTH207
 
-    if matches(glob.escape(source)) or ("{}" in Path(source).name and matches(glob.escape(str(Path(source).parent)))):
+    def exists(path: str) -> bool:
+        return bool(matches(glob.escape(path)))
+
+    is_template = "{}" in Path(source).name
+    if exists(source) or (is_template and exists(str(Path(source).parent))):
         return [source]
     parts = source.split(",")
-    return parts if all(matches(glob.escape(part)) for part in parts) else matches(source)
+    return parts if all(map(exists, parts)) else matches(source)
 
 
 def archived(source: str) -> list[str]:
@@ -36,13 +40,17 @@ def archived(source: str) -> list[str]:
 
 def name_and_source(argument: str) -> tuple[str | None, str]:
     """Split `NAME=SOURCE`. Either side may hold a `=`, so the split whose source exists is taken."""
-    readings: list[tuple[str | None, str]] = [
-        (argument[:at], argument[at + 1 :]) for at, sign in enumerate(argument) if sign == "=" and at
-    ]
-    # If nothing exists, the source is a name such as `dcp`, or a mistake.
-    fallback = next((reading for reading in readings if "/" in reading[1].partition("=")[0]), None)
-    unmatched = fallback or (readings[-1] if readings else (None, argument))
-    return next((reading for reading in [*readings, (None, argument)] if expand(reading[1])), unmatched)
+    splits = [(argument[:at], argument[at + 1 :]) for at, sign in enumerate(argument) if sign == "=" and at > 0]
+    for name, source in splits:
+        if expand(source):
+            return name, source
+    if not splits or expand(argument):
+        return None, argument
+    # Nothing exists, so the source is a name such as `dcp`, or a mistake. Prefer a split that leaves a path.
+    for name, source in splits:
+        if "/" in source.partition("=")[0]:
+            return name, source
+    return splits[-1]
 
 
 def default_name(source: str) -> str:
@@ -79,10 +87,14 @@ def network_section(text: str) -> dict[str, Any]:
         raise CasdyfError(f"--network {text}: {one_line(error)}") from error
     if not isinstance(section, str | dict):
         raise CasdyfError(f"--network takes a name or a mapping, not {text}.")
-    return {"type": section} if isinstance(section, str) else {k: None if v is BARE else v for k, v in section.items()}
+    if isinstance(section, str):
+        return {"type": section}
+    return {key: None if value is BARE else value for key, value in section.items()}
 
 
 def for_one_of(argument: str, names: Collection[str]) -> tuple[str | None, str]:
     """Split `NAME=VALUE` if NAME is among `names`. Otherwise the name is None."""
     name = max((name for name in names if argument.startswith(f"{name}=")), key=len, default=None)
-    return name, argument if name is None else argument[len(name) + 1 :]
+    if name is None:
+        return None, argument
+    return name, argument.removeprefix(f"{name}=")

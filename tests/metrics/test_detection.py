@@ -115,7 +115,7 @@ def as_coco(number, kind, left, top, right, bottom):
 
 
 def write_coco(labels, names=SPELT, crowds=()):
-    rows = [(number, row) for number, its in enumerate(labels.values()) for row in its]
+    rows = [(number, row) for number, own in enumerate(labels.values()) for row in own]
     content = {
         "info": {},
         "categories": [{"id": kind, "name": name} for kind, name in names.items()],
@@ -134,7 +134,7 @@ def write_coco(labels, names=SPELT, crowds=()):
 
 def by_pycocotools(labels, detections, names=SPELT, crowds=()):
     """The AP of each class and their mean, by pycocotools' usual steps."""
-    found = [as_coco(n, x[0], *x[2:]) | {"score": x[1]} for n, its in enumerate(detections) for x in its]
+    found = [as_coco(n, x[0], *x[2:]) | {"score": x[1]} for n, own in enumerate(detections) for x in own]
     with contextlib.redirect_stdout(io.StringIO()):
         truth = COCO(write_coco(labels, names, crowds))
         evaluation = COCOeval(truth, truth.loadRes(found), "bbox")

@@ -12,9 +12,11 @@ import torch
 from basicsr.utils.registry import ARCH_REGISTRY, METRIC_REGISTRY
 from support import casdyf, hazed, read_csv, save, scene, shell, tiny_checkpoint, tiny_network
 
+from casdyf_basicsr import load_network
 from casdyf_basicsr.inference import Restorer
-from casdyf_basicsr.tools.compare import figure, measuring, run, scores
+from casdyf_basicsr.tools.compare import figure, hashes, measuring, run, scores
 from casdyf_basicsr.utils.errors import CasdyfError
+from casdyf_basicsr.utils.modules import PACKAGE
 
 SET = ["--hazy", "hazy", "--clear", "clear", "--device", "cpu"]
 IMAGES = 3
@@ -184,6 +186,46 @@ def test_an_edit_to_the_users_code_or_to_what_it_imports_is_scored_again(monkeyp
     assert level({"own_offset.py": "OFFSET = 1"}) == (False, pytest.approx(first + 1))
     assert level({"table.txt": "2"}) == (False, pytest.approx(first + 3))
     assert level({"own_gain.py": "GAIN = 0.0"}) == (False, 3)
+
+
+@pytest.mark.slow
+def test_the_hashes_cover_all_of_our_code_that_runs_while_scoring_and_not_the_tables(monkeypatch):
+    ran = set()
+    score = scores.Benchmark.score
+
+    def note_file(frame, *_):
+        if frame.f_code.co_name != "<module>":
+            ran.add(frame.f_code.co_filename)
+
+    def watched_score(*arguments):
+        sys.setprofile(note_file)
+        try:
+            score(*arguments)
+        finally:
+            sys.setprofile(None)
+
+    monkeypatch.setattr(scores.Benchmark, "score", watched_score)
+    checkpoints = [tiny_checkpoint(), "photo"]
+    compare(f"{' '.join(checkpoints)} dcp levels saved --metrics psnr,ssim,ciede2000,crushed")
+    classes = {type(module) for checkpoint in checkpoints for module in load_network(checkpoint).modules()}
+    covered = set(hashes.our_files([*run.SCORING, *classes]))
+    ours = {Path(file) for file in ran if Path(file).is_relative_to(PACKAGE)}
+    assert PACKAGE / "inference.py" in ours
+    assert ours - covered == set()
+    assert PACKAGE / "tools/compare/tables.py" not in covered
+
+
+def test_an_edit_to_one_of_our_networks_scores_only_that_network_again(monkeypatch):
+    sources = f"{tiny_checkpoint()} levels"
+    compare(sources)
+    block = (PACKAGE / "archs/casdyf/block.py").read_bytes()
+    source_hash = hashes.source_hash
+    monkeypatch.setattr(hashes, "source_hash", lambda source: "edited" if source == block else source_hash(source))
+    hashes.software_hash.cache_clear()
+    try:
+        assert "3 of 6 results had been scored before" in compare(f"{sources} --overwrite")
+    finally:
+        hashes.software_hash.cache_clear()
 
 
 def test_a_damaged_record_is_made_again():

@@ -14,7 +14,8 @@ from ...images import to_array
 from ...utils.checked import Checked, check
 from ...utils.errors import CasdyfError
 from ...utils.hashing import digest
-from ..scoring import Box, Metric, Sample
+from ..registry import ShortName, add_short_name
+from ..scoring import DrawnBox, Metric, Sample
 from .average_precision import CLASS, average_precisions, match
 from .classes import Classes, map_classes
 from .detector import DEFAULT, load_detector
@@ -24,6 +25,8 @@ TYPE = "map50"
 _DRAWN_CONFIDENCE = 0.5
 _SLACK = 1.01  # many VOC files count pixels from 0 after all, and YOLO's fractions are rounded
 _MAX_SIZE = 4096
+
+add_short_name(TYPE, ShortName(TYPE, label="mAP50"))
 
 
 class DetectionSettings(Checked):
@@ -48,22 +51,31 @@ class MeanAveragePrecision(Metric):
         self._detector = load_detector(settings.detector, settings.size)
         self._classes = map_classes(labels, settings.classes, self._detector.classes)
         contents = {"hash": digest(self._detector.hash, self._classes, self._labels)}
-        super().__init__(self._match, False, "higher", type(self), contents, summarize=self._summarize)
+        super().__init__(
+            self._match,
+            needs_clear=False,
+            better="higher",
+            function=type(self),
+            arguments=contents,
+            summarize=self._summarize,
+        )
         self.description = f"that of {settings.detector}, on the labels in {settings.labels}"
         self._notes = [f"The names of the labels' classes are from {labels.names_file}."] if labels.names_file else []
 
     def _labels_of(self, name: str) -> ImageLabels:
         """Find an image's labels by its path in the set. Failing that, either side may have more folders in front."""
         key = image_key(name)
-        alike = [
-            x for x in self._by_file_name[key.rpartition("/")[2]] if x.endswith(f"/{key}") or key.endswith(f"/{x}")
-        ]
-        keys = [key] if key in self._labels else alike
+        if key in self._labels:
+            keys = [key]
+        else:
+            namesakes = self._by_file_name[key.rpartition("/")[2]]
+            keys = [other for other in namesakes if other.endswith(f"/{key}") or key.endswith(f"/{other}")]
         if len(keys) != 1:
             found = f"could have the labels of {' or '.join(keys[:2])}" if keys else "has no labels"
             raise CasdyfError(f"{name} {found} in {self._root}. An image without objects needs an empty entry.")
-        if (other := self._images.setdefault(keys[0], name)) != name:
-            raise CasdyfError(f"{other} and {name} would have the same labels, in {self._labels[keys[0]].file}.")
+        owner = self._images.setdefault(keys[0], name)
+        if owner != name:
+            raise CasdyfError(f"{owner} and {name} would have the same labels, in {self._labels[keys[0]].file}.")
         return self._labels[keys[0]]
 
     def _boxes(self, name: str, height: int, width: int) -> np.ndarray:
@@ -74,8 +86,12 @@ class MeanAveragePrecision(Metric):
                 "{} is {}×{}, but {} labels it at {:g}×{:g}.".format(name, width, height, image.file, *image.size)
             )
         scale = np.array(1 if image.in_pixels else [width, height] * 2)
-        kept = [(kind, x) for x in image.labels if (kind := self._classes[x.name]) is not None]
-        return np.array([[kind, x.difficult, *scale * x.corners, x.crowd] for kind, x in kept], float).reshape(-1, 7)
+        rows = []
+        for label in image.labels:
+            kind = self._classes[label.name]
+            if kind is not None:
+                rows.append([kind, label.difficult, *(scale * label.corners), label.crowd])
+        return np.array(rows, float).reshape(-1, 7)
 
     def check_image(self, name: str, height: int, width: int) -> list[str]:
         warnings = list(self._notes)
@@ -100,12 +116,13 @@ class MeanAveragePrecision(Metric):
         by_class = {self._detector.classes[kind]: value for kind, value in average_precisions(matches).items()}
         return {"all classes": fmean(by_class.values() or [math.nan]), **by_class}
 
-    def boxes(self, value: np.ndarray) -> list[Box]:
+    def boxes(self, value: np.ndarray) -> list[DrawnBox]:
         boxes = []
         for kind, confidence, left, top, right, bottom, matched in value.tolist():
-            name, corners = self._detector.classes[int(kind)], (left, top, right, bottom)
+            name = self._detector.classes[int(kind)]
+            corners = left, top, right, bottom
             if math.isnan(confidence):
-                boxes.append(Box("label", name, corners))
+                boxes.append(DrawnBox("label", name, corners))
             elif confidence >= _DRAWN_CONFIDENCE:
-                boxes.append(Box("right" if matched else "wrong", f"{name} {confidence:.2f}", corners))
+                boxes.append(DrawnBox("right" if matched else "wrong", f"{name} {confidence:.2f}", corners))
         return boxes

@@ -9,9 +9,14 @@ import numpy as np
 import torch
 from torchvision.ops import box_iou
 
-CLASS, CONFIDENCE, CORNERS, MATCHED = 0, 1, slice(2, 6), 6
-"""The columns of an image's matches. There is a row for each detection, and one without confidence for each label."""
-_DIFFICULT, _CROWD = 1, 6  # columns of the labels
+# The columns of an image's matches. There is a row for each detection, and one without confidence for each label.
+CLASS = 0
+CONFIDENCE = 1
+CORNERS = slice(2, 6)
+MATCHED = 6
+# The labels' class and corners are in the same columns.
+_DIFFICULT = 1
+_CROWD = 6
 _LEAST_IOU = 0.5
 
 
@@ -34,9 +39,11 @@ def match(detections: np.ndarray, labels: np.ndarray) -> np.ndarray:
     rows = []
     for result in filter(None, _evaluate(truth, found).evalImgs):
         for id_, hit, ignored in zip(result["dtIds"], result["dtMatches"][0], result["dtIgnore"][0], strict=True):
-            rows += [] if ignored else [[*detections[id_ - 1], hit > 0]]
+            if not ignored:
+                rows.append([*detections[id_ - 1], hit > 0])
         for id_, hit, ignored in zip(result["gtIds"], result["gtMatches"][0], result["gtIgnore"], strict=True):
-            rows += [] if ignored else [[labels[id_ - 1, CLASS], np.nan, *labels[id_ - 1, CORNERS], hit > 0]]
+            if not ignored:
+                rows.append([labels[id_ - 1, CLASS], np.nan, *labels[id_ - 1, CORNERS], hit > 0])
     return np.array(rows, float).reshape(-1, 7)
 
 
@@ -53,7 +60,8 @@ def _on_difficult_labels(detections: np.ndarray, labels: np.ndarray) -> np.ndarr
 def average_precisions(matches: Sequence[np.ndarray]) -> dict[int, float]:
     """Return the AP of each class that has a label in these images."""
     rows = np.concatenate(matches)
-    is_label, kinds = np.isnan(rows[:, CONFIDENCE]), rows[:, CLASS].astype(int)
+    is_label = np.isnan(rows[:, CONFIDENCE])
+    kinds = rows[:, CLASS].astype(int)
     classes, counts = np.unique(kinds[is_label], return_counts=True)
     evaluation = _evaluate([], [], classes.tolist(), most_detections=len(rows))
     for index, (kind, count) in enumerate(zip(classes, counts, strict=True)):  # as if all were in one image

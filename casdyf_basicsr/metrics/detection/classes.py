@@ -66,7 +66,8 @@ def map_classes(labels: LabelSet, given: Classes, detectable: Mapping[int, str])
             problem = unknown("class", target, set(detectable.values()))
             if target.isdecimal():
                 problem = f"class {name} has no name"
-                problem += "" if labels.names_file else ", since no classes.txt lies in or beside the labels' folder"
+                if not labels.names_file:
+                    problem += ", since no classes.txt lies in or beside the labels' folder"
             advice = f"Map it with --classes '{name}=CLASS', or leave it out with '{name}='."
             faults.add(f"{file}: {problem}{origin}. {advice}")
     faults.raise_any()

@@ -52,7 +52,8 @@ class LabelSet:
 
 def image_key(name: str) -> str:
     """Return an image's name as labels are filed under it. An LMDB's keys have no extension, but may hold a dot."""
-    stem, suffix = splitext(name := name.replace("\\", "/").casefold())
+    name = name.replace("\\", "/").casefold()
+    stem, suffix = splitext(name)
     return stem if suffix in SUFFIXES else name
 
 
@@ -64,7 +65,8 @@ def read_labels(path: Path) -> LabelSet:
         images = {splitext(name)[0].casefold(): _voc(path / name) for name in voc}
         _refuse_fractions(images.values(), path)
         return LabelSet(images)
-    if len(coco := list_images(path, [".json"])) == 1 and not (path / "classes.txt").exists():
+    coco = list_images(path, [".json"])
+    if len(coco) == 1 and not (path / "classes.txt").exists():
         return _coco(path / coco[0])
     if yolo := [name for name in list_images(path, [".txt"]) if _holds_yolo_labels(path / name)]:
         names_file, names = _yolo_class_names(path)
@@ -82,14 +84,17 @@ def _reading(file: Path, kind: str) -> Iterator[None]:
 
 
 def _numbers(values: list) -> list[float]:
-    if len(values) != 4 or None in values or not all(map(math.isfinite, numbers := [float(x) for x in values])):
-        raise ValueError(f"a box needs four numbers, not {values}")
-    return numbers
+    if len(values) == 4 and None not in values:
+        numbers = [float(value) for value in values]
+        if all(map(math.isfinite, numbers)):
+            return numbers
+    raise ValueError(f"a box needs four numbers, not {values}")
 
 
 def _voc(file: Path) -> ImageLabels:
     with _reading(file, "Pascal VOC labels"):
-        if (root := ElementTree.parse(file).getroot()).tag != "annotation":
+        root = ElementTree.parse(file).getroot()
+        if root.tag != "annotation":
             raise ValueError(f"expected <annotation>, not <{root.tag}>")
         width, height = (float(root.findtext(f"size/{side}") or 0) for side in ("width", "height"))
         image = ImageLabels(file, (width, height) if width and height else None)

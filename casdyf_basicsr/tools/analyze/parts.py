@@ -18,17 +18,19 @@ _REST = "the rest"
 
 
 def table(network: nn.Module) -> list[list[str]]:
-    """The parts that the contract of `network` names, and the total. `network` is in eval mode."""
+    """Return a row for each part that the contract names, and one for the total. `network` is in eval mode."""
     patterns = adapt(network).contract.parts
 
     def part(path: str) -> str:
         return next((name for name, pattern in patterns.items() if re.match(pattern, path)), _REST)
 
-    parameters, macs = Counter[str](), Counter[str]()
+    parameters = Counter[str]()
+    macs = Counter[str]()
     for path, parameter in bare(network).named_parameters():
         parameters[part(path)] += parameter.numel()
     for path, count in count_macs(network).items():
         macs[part(path)] += count
-    rows = [(name, parameters[name], macs[name]) for name in (*patterns, _REST) if patterns]
-    rows = [row for row in rows if any(row[1:])] + [("total", parameters.total(), macs.total())]
+    names = [*patterns, _REST] if patterns else []
+    rows = [(name, parameters[name], macs[name]) for name in names if parameters[name] or macs[name]]
+    rows.append(("total", parameters.total(), macs.total()))
     return [[name, f"{count:,}", f"{arithmetic / 1e9:.2f}"] for name, count, arithmetic in rows]

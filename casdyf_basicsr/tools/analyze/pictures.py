@@ -25,7 +25,7 @@ _CLASSIC_KERNELS = {"average": np.full((3, 3), 1 / 9), "Laplacian": np.array([[0
 
 
 def receptive_field(network: nn.Module, images: Sequence[Tensor]) -> np.ndarray:
-    """How much each input pixel moves the centre of the result, less what the skip from input to output passes on."""
+    """Return how much each input pixel moves the result's centre. The skip from input to output doesn't count."""
     total = torch.zeros(FIELD_SIDE, FIELD_SIDE)
     for image in images:
         hazy = F.interpolate(image[None], (FIELD_SIDE, FIELD_SIDE), mode="area").requires_grad_()
@@ -48,14 +48,14 @@ def draw_receptive_fields(networks: Mapping[str, nn.Module], images: Sequence[Te
 
 
 def frequency_response(kernels: np.ndarray, dilation: int) -> np.ndarray:
-    """The magnitude for each of …×3×3 `kernels`, with frequency 0 at the centre."""
+    """Return the magnitude for each of …×3×3 `kernels`, with frequency 0 at the centre."""
     spread = np.zeros((*kernels.shape[:-2], 2 * dilation + 1, 2 * dilation + 1))
     spread[..., ::dilation, ::dilation] = kernels
     return np.abs(np.fft.fftshift(np.fft.fft2(spread, (_FREQUENCIES, _FREQUENCIES)), (-2, -1)))
 
 
 def draw_frequency_responses(name: str, network: Network) -> Figure:
-    """The paper's two classic kernels at each dilation; then the network's own filters, if its contract names any."""
+    """Draw the paper's two classic kernels at each dilation, then any filters that the network's contract names."""
     filters = sorted(network.contract.filters(bare(network)), key=lambda conv: conv.dilation)
     dilations = [conv.dilation[0] for conv in filters] or _PAPER_DILATIONS
     rows = [(kind, [frequency_response(kernel, d) for d in dilations]) for kind, kernel in _CLASSIC_KERNELS.items()]
@@ -68,7 +68,8 @@ def draw_frequency_responses(name: str, network: Network) -> Figure:
     for number, (row, (kind, responses)) in enumerate(zip(axes, rows, strict=True)):
         combined = [np.prod(responses, 0), np.sum(responses, 0)]
         for axis, response, title in zip(row, [*responses, *combined], titles, strict=True):
-            share, heading = response / max(response.max(), 1e-30), title if number == 0 else ""
+            share = response / max(response.max(), 1e-30)
+            heading = title if number == 0 else ""
             drawn = figures.show(axis, share, heading, cmap="viridis", vmin=0, vmax=1, extent=(-0.5, 0.5, 0.5, -0.5))
             axis.set(xticks=ticks, yticks=ticks)
             axis.label_outer()
@@ -80,7 +81,7 @@ def draw_frequency_responses(name: str, network: Network) -> Figure:
 
 
 def draw_branches(network: Network, hazy: Tensor) -> Figure:
-    """For each branching, each branch's strongest pattern: its first principal component over the channels."""
+    """Draw each branch's strongest pattern: its first principal component over the channels."""
     patterns: list[tuple[int, list[np.ndarray]]] = []
 
     def keep(count: int, _: nn.Module, __: object, branches: Tensor) -> None:

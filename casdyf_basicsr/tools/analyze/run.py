@@ -20,7 +20,7 @@ _LONGEST_SIDE = 1024
 
 
 def open_networks(arguments: Sequence[str], types: Sequence[str]) -> dict[str, Network]:
-    """Each argument is a checkpoint, or a training option file for an untrained network, maybe after `NAME=`."""
+    """Open each `[NAME=]SOURCE`. A source is a checkpoint, or a training option file for an untrained network."""
     sources = {}
     for name, source in map(name_and_source, arguments):
         if name is None:
@@ -43,9 +43,10 @@ def open_networks(arguments: Sequence[str], types: Sequence[str]) -> dict[str, N
 
 
 def write_figures(networks: Mapping[str, Network], image: Path | None, out: Path, overwrite: bool) -> list[Path]:
-    """Receptive fields are drawn for all `networks`, and the rest for the first."""
+    """Draw the receptive fields of all `networks`, and the other figures for the first. Return the files."""
     samples = [skimage.data.coffee(), skimage.data.chelsea(), skimage.data.rocket(), skimage.data.astronaut()]
-    images = [to_tensor(shrink(x, _LONGEST_SIDE)) for x in (samples if image is None else [read_photo(image).rgb])]
+    photos = samples if image is None else [read_photo(image).rgb]
+    images = [to_tensor(shrink(photo, _LONGEST_SIDE)) for photo in photos]
     name, first = next(iter(networks.items()))
     drawings = {
         "receptive_field": lambda: pictures.draw_receptive_fields(networks, images),

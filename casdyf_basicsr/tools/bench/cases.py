@@ -34,10 +34,12 @@ class Case:
             raise CasdyfError(
                 f"Unknown case {text!r}: expected train:BATCHxHEIGHTxWIDTH, infer:HEIGHTxWIDTH, loader or photo."
             )
-        batch, height, width = [1, *map(int, re.findall(r"\d+", text))][-3:]
-        if text.startswith("train") and (batch < 2 or height % 4 or width % 4 or min(height, width) < 8):
+        numbers = [int(number) for number in re.findall(r"\d+", text)]
+        training = text.startswith("train")
+        batch, height, width = numbers if training else [1, *numbers]
+        if training and (batch < 2 or height % 4 or width % 4 or min(height, width) < 8):
             raise CasdyfError(f"{text}: training takes a batch of 2 or more, and sides that are multiples of 4.")
-        return cls(text.startswith("train"), (batch, 3, height, width))
+        return cls(training, (batch, 3, height, width))
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,11 @@ class Trial:
 def ordinary(network: nn.Module, trial: Trial, autocast: bool = False) -> Call:
     """Run `network` as a researcher's own script would: with `cudnn.benchmark`, and with ordinary Adam."""
     torch.backends.cudnn.benchmark = True
-    device, (hazy, clear) = trial.device, trial.images()
+    device = trial.device
+    hazy, clear = trial.images()
     network.train(trial.case.training).to(device)
-    optimizer, loss_of = torch.optim.Adam(network.parameters(), 4e-4), MultiScaleFrequencyLoss()
+    optimizer = torch.optim.Adam(network.parameters(), 4e-4)
+    loss_of = MultiScaleFrequencyLoss()
     # A scale that no step overflows, since GradScaler would skip Adam's work.
     scaler = torch.amp.GradScaler(device.type, init_scale=16, enabled=autocast)
 
@@ -75,7 +79,11 @@ def ordinary(network: nn.Module, trial: Trial, autocast: bool = False) -> Call:
         scaler.update()
         return loss.item()
 
-    return step if trial.case.training else torch.no_grad()(lambda: forward().clamp(0, 1))
+    @torch.no_grad()
+    def infer() -> Tensor:
+        return forward().clamp(0, 1)
+
+    return step if trial.case.training else infer
 
 
 def _plain(trial: Trial) -> Call:
@@ -106,16 +114,22 @@ def _ours(trial: Trial, kernels: bool = True, recompute: bool = False) -> Call:
 
 
 def restoring(network: nn.Module, trial: Trial) -> Call:
-    restorer, hazy = Restorer(network.eval().to(trial.device)), trial.images()[0]
+    restorer = Restorer(network.eval().to(trial.device))
+    hazy, _ = trial.images()
     return lambda: restorer(hazy.to(trial.device))
 
 
 @dataclass(frozen=True)
 class Contender:
+    """One way to run the network. The command calls it a path."""
+
     prepare: Callable[[Trial], Call]
     devices: tuple[str, ...] = ("cpu", "cuda", "mps")
-    modes: tuple[bool, ...] = (True, False)
-    """The values of `Case.training` that it enters for."""
+    trains: bool = True
+    infers: bool = True
+
+    def runs(self, trial: Trial) -> bool:
+        return trial.device.type in self.devices and (self.trains if trial.case.training else self.infers)
 
 
 BASELINE = "baseline"
@@ -123,7 +137,7 @@ CONTENDERS = {
     BASELINE: Contender(_plain),
     "ours, no kernels or graphs": Contender(partial(_ours, kernels=False), devices=("cuda",)),
     "ours": Contender(_ours),
-    "ours + recompute": Contender(partial(_ours, recompute=True), modes=(True,)),
+    "ours + recompute": Contender(partial(_ours, recompute=True), infers=False),
 }
 
 

@@ -14,11 +14,14 @@ from ...data.stream import Batches, Share, TrainingStream
 from ...images import Photo, write_photo
 from ..costs import usable_cores
 
-_SCENES, _BATCH, _WARM_STEPS, _TIMED_STEPS = 16, 8, 16, 64
+_SCENES = 16
+_BATCH = 8
+_WARM_STEPS = 16
+_TIMED_STEPS = 64
 
 
 def time_loader() -> dict[str, float]:
-    """Milliseconds for each batch of 8 crops of 256×256, from folders and from LMDB."""
+    """Return the milliseconds for each batch of 8 crops of 256×256, from folders and from LMDB."""
     workers = min(usable_cores(), 8)
     with TemporaryDirectory() as name:
         root = Path(name)

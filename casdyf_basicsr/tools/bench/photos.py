@@ -33,17 +33,20 @@ finally:
 
 
 def time_photos(device: torch.device, repeats: int) -> dict[str, float]:
-    """Medians, by what they measure. The command's includes starting Python; the video's, decoding and encoding."""
-    network, photo = load_network("photo", device), hazy_photo()
+    """Return each job's median. The command's time includes starting Python, and the video's includes the codec."""
+    network = load_network("photo", device)
+    photo = hazy_photo()
     array = time_calls(lambda: dehaze(network, photo), device, repeats)
-    dehaze_frame, views = FrameDehazer(network), cycle([_view(photo, number) for number in range(10)])
+    dehaze_frame = FrameDehazer(network)
+    views = cycle([_view(photo, number) for number in range(10)])
     frame = time_calls(lambda: dehaze_frame(next(views)), device, 10 * repeats)
     with TemporaryDirectory() as name:
         root = Path(name)
         write_photo(root / "photo.jpg", Photo(photo))
         commands = [_run_command(root / "photo.jpg", root / "out", device) for _ in range(repeats)]
         write_pan(root / "pan.mp4", photo, _FRAMES)
-        job, dehazer = photos.Job(root / "pan.mp4", root / "out" / "pan.mp4", None), Dehazer(network)
+        job = photos.Job(root / "pan.mp4", root / "out" / "pan.mp4", None)
+        dehazer = Dehazer(network)
         video = time_calls(lambda: photos.run(job, dehazer, overwrite=True), device, 1)
     return {
         "12-megapixel array, s": array.milliseconds / 1000,
@@ -55,15 +58,14 @@ def time_photos(device: torch.device, repeats: int) -> dict[str, float]:
 
 
 def hazy_photo() -> np.ndarray:
-    """4000×3000, with a sensor's grain, since a smooth picture would flatter the codecs."""
+    """Make a photo of 4000×3000, with a sensor's grain, since a smooth picture would flatter the codecs."""
     clear = cv2.resize(skimage.data.stereo_motorcycle()[0], (4000, 3000), interpolation=cv2.INTER_CUBIC)
-    return cv2.convertScaleAbs(clear, alpha=0.5, beta=100) + np.random.default_rng(0).integers(
-        0, 6, clear.shape, np.uint8
-    )
+    grain = np.random.default_rng(0).integers(0, 6, clear.shape, np.uint8)
+    return cv2.convertScaleAbs(clear, alpha=0.5, beta=100) + grain
 
 
 def _run_command(source: Path, out: Path, device: torch.device) -> tuple[float, int]:
-    """Its seconds and its peak bytes."""
+    """Run `casdyf dehaze`, and return its seconds and its peak bytes."""
     arguments = ["dehaze", str(source), "-o", str(out), "--overwrite", "--device", str(device)]
     start = time.perf_counter()
     done = subprocess.run([sys.executable, "-c", _COMMAND, *arguments], capture_output=True, text=True, check=True)
@@ -71,7 +73,7 @@ def _run_command(source: Path, out: Path, device: torch.device) -> tuple[float, 
 
 
 def _view(photo: np.ndarray, number: int) -> np.ndarray:
-    """A frame of a pan across `photo`."""
+    """Return a frame of a pan across `photo`."""
     return photo[900 + 2 * number :, 500 + 6 * number :][:1080, :1920].copy()
 
 

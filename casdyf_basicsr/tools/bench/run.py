@@ -23,8 +23,9 @@ def benchmark(
     cases: list[str], device: torch.device, width: int | None, repeats: int | None, only: list[str]
 ) -> dict[str, Any]:
     """Time the named `cases`, or else the device's usual ones."""
-    for contender in set(only) - CONTENDERS.keys():
-        raise CasdyfError(f"--only: {unknown('path', contender, CONTENDERS)}")
+    for path in only:
+        if path not in CONTENDERS:
+            raise CasdyfError(f"--only: {unknown('path', path, CONTENDERS)}")
     on_gpu = device.type == "cuda"
     names = cases or (_GPU_CASES if on_gpu else _CPU_CASES)
     shapes = {name: Case.parse(name) for name in names if name not in ("loader", "photo")}
@@ -36,30 +37,37 @@ def benchmark(
     photo_repeats = repeats or 3
     repeats = repeats or (20 if on_gpu else 3)
     trials = {name: Trial(case, device, width) for name, case in shapes.items()}
+    turns = _plan(trials, cases, only, device)
+    timings: dict[str, dict[str, Any]] = {name: {} for name in trials}
+    for group, path in track(turns, "Timing"):
+        measured = in_own_process(time_cases, CONTENDERS[path], [trials[name] for name in group], repeats)
+        for name, timing in zip(group, measured, strict=True):
+            timings[name][path] = None if timing is None else asdict(timing)
+    loader = time_loader() if "loader" in names else {}
+    photo = in_own_process(_time_photos, device, photo_repeats) if "photo" in names else {}
+    about = {"hardware": hardware(device), "width": width, "repeats": repeats}
+    return about | {"cases": timings, "loader_ms": loader, "photo": photo}
+
+
+def _plan(
+    trials: dict[str, Trial], cases: list[str], only: list[str], device: torch.device
+) -> list[tuple[list[str], str]]:
+    """Return the trials and the path that each process times. Refuse a named case or path that none would time."""
     # A process's own peak can't be reset, so on the CPU each case has a process.
-    groups = [list(trials)] if on_gpu else [[name] for name in trials]
-    turns = [
-        (entered, path)
-        for group in groups
-        for path in dict.fromkeys(only or CONTENDERS)
-        if device.type in CONTENDERS[path].devices
-        and (entered := [name for name in group if trials[name].case.training in CONTENDERS[path].modes])
-    ]
+    groups = [list(trials)] if device.type == "cuda" else [[name] for name in trials]
+    turns = []
+    for group in groups:
+        for path in dict.fromkeys(only or CONTENDERS):
+            entered = [name for name in group if CONTENDERS[path].runs(trials[name])]
+            if entered:
+                turns.append((entered, path))
     for path in only:
         if not any(path == timed for _, timed in turns):
             raise CasdyfError(f"--only {path}: that path runs none of these cases on the {device.type} device.")
     for name in cases:
         if name in trials and not any(name in entered for entered, _ in turns):
             raise CasdyfError(f"No path of --only runs {name}.")
-    timings: dict[str, dict[str, Any]] = {name: {} for name in trials}
-    for group, path in track(turns, "Timing"):
-        measured = in_own_process(time_cases, CONTENDERS[path], [trials[name] for name in group], repeats)
-        for name, timing in zip(group, measured, strict=True):
-            timings[name][path] = timing and asdict(timing)
-    loader = time_loader() if "loader" in names else {}
-    photo = in_own_process(_time_photos, device, photo_repeats) if "photo" in names else {}
-    about = {"hardware": hardware(device), "width": width, "repeats": repeats}
-    return about | {"cases": timings, "loader_ms": loader, "photo": photo}
+    return turns
 
 
 def _time_photos(device: torch.device, repeats: int) -> dict[str, float]:

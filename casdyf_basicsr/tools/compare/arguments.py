@@ -1,6 +1,6 @@
 """Merging command-line arguments into an option file's values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,67 +9,116 @@ from ...utils.errors import CasdyfError
 from ..naming import default_name, for_one_of, name_and_source, network_sections
 
 Values = dict[str, Any]
+Assignment = tuple[str | None, str]
+"""The name of the set that an argument is for, or None for all sets, and its value."""
 
 
 def with_sources(values: Values, arguments: Sequence[str], networks: Sequence[str], ensembles: Sequence[str]) -> Values:
     """Add the `NAME=SOURCE`, `--network` and `--self-ensemble` arguments. A repeated name collects its seeds."""
-    given: dict[str, list[str]] = {}
-    unnamed = set()
-    for argument in arguments:
-        name, source = name_and_source(argument)
-        if name is None:
-            unnamed.add(name := default_name(source))
-        if name in given and name in unnamed:
-            raise CasdyfError(f"Two sources are called {name!r}. Name each, as in NAME={source}; seeds share a name.")
-        given.setdefault(name, []).append(source)
-    sources: Any = given or values.get("sources") or {}
+    sources: Any = _paths_by_name(arguments) or values.get("sources") or {}
     if (networks or ensembles) and isinstance(sources, dict):
         sources = {key: dict(x) if isinstance(x, dict) else {"path": x} for key, x in sources.items()}
-        names = {*sources, *(key.rpartition("@")[0] for key in sources if "@" in key)}
-        chosen: list[tuple[Any, ...]] = [("network_g", *x) for x in sorted(network_sections(networks, names).items())]
-        sizes = [for_one_of(argument, names) for argument in ensembles]
-        _refuse_repeats("--self-ensemble", [name for name, _ in sizes])
-        for name, copies in sorted(sizes, key=lambda x: x[0] or ""):
-            if not copies.isdecimal():
-                raise CasdyfError(f"--self-ensemble {copies}: expected N or NAME=N, of the names {', '.join(names)}")
-            chosen.append(("self_ensemble", name, int(copies)))
-        for setting, name, value in chosen:
-            for key in sources:
-                if name in (None, key, key.rpartition("@")[0]):
-                    sources[key][setting] = value
+        names = {*sources, *(_without_set(key) for key in sources if "@" in key)}
+        # Sorted, so that a value for all comes before one for NAME, and that before one for NAME@SET.
+        for name, section in sorted(network_sections(networks, names).items()):
+            _set_for(sources, name, "network_g", section)
+        for ensembled, copies in sorted(_ensemble_sizes(ensembles, names), key=lambda size: size[0] or ""):
+            _set_for(sources, ensembled, "self_ensemble", copies)
     return values | {"sources": sources}
 
 
+def _paths_by_name(arguments: Sequence[str]) -> dict[str, list[str]]:
+    paths: dict[str, list[str]] = {}
+    default_names = set()
+    for argument in arguments:
+        name, source = name_and_source(argument)
+        if name is None:
+            name = default_name(source)
+            default_names.add(name)
+        if name in paths and name in default_names:
+            raise CasdyfError(f"Two sources are called {name!r}. Name each, as in NAME={source}; seeds share a name.")
+        paths.setdefault(name, []).append(source)
+    return paths
+
+
+def _ensemble_sizes(arguments: Sequence[str], names: Collection[str]) -> list[tuple[str | None, int]]:
+    sizes = [for_one_of(argument, names) for argument in arguments]
+    _refuse_repeats("--self-ensemble", [name for name, _ in sizes])
+    for _, copies in sizes:
+        if not copies.isdecimal():
+            raise CasdyfError(f"--self-ensemble {copies}: expected N or NAME=N, of the names {', '.join(names)}")
+    return [(name, int(copies)) for name, copies in sizes]
+
+
+def _set_for(sources: Values, name: str | None, setting: str, value: object) -> None:
+    """Set it for the sources `name` and `name@SET`, or for all if `name` is None."""
+    for key, source in sources.items():
+        if name in (None, key, _without_set(key)):
+            source[setting] = value
+
+
+def _without_set(key: str) -> str:
+    return key.rpartition("@")[0]
+
+
 def with_sets(values: Values, hazy: Sequence[str], others: Mapping[str, Sequence[str] | None]) -> Values:
-    """Replace the sets by those of `hazy`. The `others` are `SET=VALUE`, one value for all, or one for each."""
-    values, named = dict(values), [name_and_source(argument) for argument in hazy]
-    if len(named) == 1 and named[0][0] is None:
-        values |= {"hazy": named[0][1], "sets": {}}
-    elif named:
-        sets = {name or Path(folder).absolute().parent.name: {"hazy": folder} for name, folder in named}
-        if len(sets) < len(named):
-            raise CasdyfError("Two test sets have one name. Name each, as in --hazy NAME=FOLDER.")
-        values |= {"hazy": None, "clear": None, "sets": sets}
+    """Replace the sets by those of `--hazy`, and add the arguments of the `others`, which are listed by their keys."""
+    values = values | _sets_of(hazy)
     sets = values.get("sets") or {}
     if not isinstance(sets, dict) or not all(isinstance(x, dict) for x in sets.values()):
         raise CasdyfError("sets: expected names, each with its hazy and clear")
     for key, arguments in others.items():
-        option = f"--{key.replace('_', '-')}"
-        given = [for_one_of(argument, sets) for argument in arguments or ()]
-        if key in ("metrics", "classes"):  # they add up, as if given with commas
-            given = [(name, ",".join(x for own, x in given if own == name)) for name in dict(given)]
-            if mistyped := [x.partition("=")[0] for _, x in given if "=" in x and key == "metrics"]:
-                raise CasdyfError(f"--metrics: {unknown('set', mistyped[0].rpartition(',')[2], sets)}")
-        free = [value for name, value in given if name is None]
-        if len(free) == len(given) == len(sets):
-            given = list(zip(sets, free, strict=True))
-        elif len(free) > 1 or (free and sets and key in ("clear", "labels")):
-            raise CasdyfError(f"{option} {free[-1]}: say which set it is for, as in --hazy SET=... {option} SET=...")
-        _refuse_repeats(option, [name for name, _ in given])
-        for name, value in sorted(given, key=lambda entry: entry[0] is not None):
-            for section in [sets[name]] if name is not None else sets.values() or [values]:
-                section[key] = value
+        for name, value in _assignments(key, arguments or [], sets):
+            if name is not None:
+                sets[name][key] = value
+            elif sets:
+                for section in sets.values():
+                    section[key] = value
+            else:
+                values[key] = value
     return values
+
+
+def _sets_of(hazy: Sequence[str]) -> Values:
+    """Return the values that the arguments of `--hazy` stand for."""
+    named = [name_and_source(argument) for argument in hazy]
+    if not named:
+        return {}
+    if len(named) == 1 and named[0][0] is None:
+        return {"hazy": named[0][1], "sets": {}}
+    sets = {name or Path(folder).absolute().parent.name: {"hazy": folder} for name, folder in named}
+    if len(sets) < len(named):
+        raise CasdyfError("Two test sets have one name. Name each, as in --hazy NAME=FOLDER.")
+    return {"hazy": None, "clear": None, "sets": sets}
+
+
+def _assignments(key: str, arguments: Sequence[str], sets: Collection[str]) -> list[Assignment]:
+    """Read one option's arguments. They are `SET=VALUE`, one value for all sets, or one for each set in turn.
+
+    The value for all sets is returned first, so that a set's own replaces it.
+    """
+    option = f"--{key.replace('_', '-')}"
+    given = [for_one_of(argument, sets) for argument in arguments]
+    if key in ("metrics", "classes"):
+        given = _joined_by_commas(given)
+    for _, value in given:
+        if key == "metrics" and "=" in value:  # no metric's name has one, so it follows a mistyped set
+            mistyped = value.partition("=")[0].rpartition(",")[2]
+            raise CasdyfError(f"--metrics: {unknown('set', mistyped, sets)}")
+    unnamed = [value for name, value in given if name is None]
+    if len(unnamed) == len(given) == len(sets):
+        given = list(zip(sets, unnamed, strict=True))
+    elif len(unnamed) > 1 or (unnamed and sets and key in ("clear", "labels")):
+        raise CasdyfError(f"{option} {unnamed[-1]}: say which set it is for, as in --hazy SET=... {option} SET=...")
+    _refuse_repeats(option, [name for name, _ in given])
+    return sorted(given, key=lambda assignment: assignment[0] is not None)
+
+
+def _joined_by_commas(given: Sequence[Assignment]) -> list[Assignment]:
+    by_set: dict[str | None, list[str]] = {}
+    for name, value in given:
+        by_set.setdefault(name, []).append(value)
+    return [(name, ",".join(values)) for name, values in by_set.items()]
 
 
 def _refuse_repeats(option: str, names: Sequence[str | None]) -> None:

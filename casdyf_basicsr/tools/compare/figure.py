@@ -3,7 +3,7 @@
 import re
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from posixpath import splitext
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from ...images import shrink, to_array
+from ...metrics.fidelity import DECIBELS
 from ...utils.errors import CasdyfError
 from .. import figures
 from .outcomes import CAPTION
@@ -25,11 +26,14 @@ DPI = 300
 _STORED_SIDE = 640
 _OUTLINE: dict[str, Any] = {"fill": False, "edgecolor": "#e8112d", "linewidth": 0.9, "clip_on": False}
 # In inches.
-_CELL, _GAP, _LINE, _LABEL = 1.5, 0.04, 0.17, 0.2
+_CELL = 1.5  # a picture's width
+_GAP = 0.04
+_LINE = 0.17  # a line of text
+_LABEL = 0.2  # the column of the sets' names
 _TALLEST = 2 * _CELL
 
 
-class Box(NamedTuple):
+class CropBox(NamedTuple):
     left: int
     top: int
     width: int
@@ -38,13 +42,25 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True)
 class Choice:
+    """An image that the figure shows, with its box if the user gave one."""
+
     benchmark: Benchmark
     index: int
-    box: Box | None = None
+    box: CropBox | None = None
+
+    @property
+    def image(self) -> str:
+        return self.benchmark.images[self.index]
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.benchmark.name}/{self.image}"
 
 
 @dataclass(frozen=True)
 class Panel:
+    """One method's result for one image."""
+
     whole: np.ndarray
     crop: np.ndarray
     caption: str
@@ -55,59 +71,64 @@ class Row:
     set_name: str
     image: str
     size: tuple[int, int]
-    box: Box
+    box: CropBox
     panels: dict[str | None, Panel]
     """By name. The clear image is under None."""
 
     @property
     def argument(self) -> str:
         """What `--show` takes to draw this row again."""
-        return f"{self.set_name}/" * bool(self.set_name) + f"{self.image}:{','.join(map(str, self.box))}"
+        image = f"{self.set_name}/{self.image}" if self.set_name else self.image
+        return f"{image}:{','.join(map(str, self.box))}"
 
 
 def read_choice(text: str, benchmarks: Sequence[Benchmark]) -> Choice:
     """Parse `IMAGE` or `IMAGE:X,Y,WIDTH,HEIGHT`. The image may lack its extension, and may have `SET/` in front."""
     boxed = re.fullmatch(r"(.+):\s*(\d+),\s*(\d+),\s*(\d+),\s*(\d+)", text)
     wanted = boxed[1] if boxed else text
-    listed = [(x, index, image) for x in benchmarks for index, image in enumerate(x.images)]
-    found = [entry for entry in listed if wanted in (entry[2], f"{entry[0].name}/{entry[2]}")] or [
-        entry for entry in listed if wanted in (splitext(entry[2])[0], f"{entry[0].name}/{splitext(entry[2])[0]}")
-    ]
+    listed = [Choice(benchmark, index) for benchmark in benchmarks for index in range(len(benchmark.images))]
+    found = [x for x in listed if wanted in (x.image, x.full_name)]
+    if not found:
+        found = [x for x in listed if wanted in (splitext(x.image)[0], splitext(x.full_name)[0])]
     if len(found) != 1:
-        examples = " or ".join(f"{x.name}/{image}".removeprefix("/") for x, _, image in (found or listed)[:2])
+        examples = " or ".join(x.full_name.removeprefix("/") for x in (found or listed)[:2])
         raise CasdyfError(
             f"--show {text}: {len(found) or 'no'} test images are called {wanted!r}. "
             f"Name one as in {examples}, with :X,Y,WIDTH,HEIGHT after it for a box."
         )
-    benchmark, index, _ = found[0]
+    choice = found[0]
     if not boxed:
-        return Choice(benchmark, index)
-    box, (height, width) = Box(*map(int, boxed.groups()[1:])), benchmark.dataset[index]["lq"].shape[1:]
+        return choice
+    box = CropBox(*map(int, boxed.groups()[1:]))
+    height, width = choice.benchmark.dataset[choice.index]["lq"].shape[1:]
     if not (0 < box.width <= width - box.left and 0 < box.height <= height - box.top):
         raise CasdyfError(f"--show {text}: the box is empty, or reaches outside the image of {width}×{height}.")
-    return Choice(benchmark, index, box)
+    return replace(choice, box=box)
 
 
 def most_different(benchmarks: Sequence[Benchmark]) -> list[Choice]:
     """Pick each set's images on which the methods differ most, each of another scene."""
+    rows_per_set = 3 if len(benchmarks) == 1 else 2
     choices = []
     for benchmark in benchmarks:
         by_scene: dict[int, Choice] = {}
         for index in np.argsort(-np.array(benchmark.disagreement), kind="stable").tolist():
             by_scene.setdefault(benchmark.scenes[index], Choice(benchmark, index))
-        choices += list(by_scene.values())[: 3 if len(benchmarks) == 1 else 2]
+        choices += list(by_scene.values())[:rows_per_set]
     return choices
 
 
 def make_row(choice: Choice) -> Row:
     """Crop and caption each method's picture of the chosen image. A name with several seeds shows its first."""
-    benchmark, item = choice.benchmark, choice.benchmark.dataset[choice.index]
-    images, captions = {}, {}
+    benchmark = choice.benchmark
+    item = benchmark.dataset[choice.index]
+    images = {}
+    captions = {}
     for name in benchmark.entries:
         outcome = benchmark.outcome(name, choice.index, item)
         images[name] = outcome.picture
         psnr = outcome.values.get(CAPTION)
-        captions[name] = caption(benchmark, name, choice.index) if psnr is None else f"{psnr:.2f} dB"
+        captions[name] = caption(benchmark, name, choice.index) if psnr is None else DECIBELS.format(psnr)
     height, width = images[INPUT].shape[:2]
     box = choice.box or _most_different_box(deviations(images), height, width)
 
@@ -118,51 +139,68 @@ def make_row(choice: Choice) -> Row:
     panels: dict[str | None, Panel] = {name: panel(image, captions[name]) for name, image in images.items()}
     if "gt" in item:
         panels[None] = panel(to_array(item["gt"]), "")
-    return Row(benchmark.name, benchmark.images[choice.index], (height, width), box, panels)
+    return Row(benchmark.name, choice.image, (height, width), box, panels)
+
+
+class _Page:
+    """A figure on which things are placed in inches from its top left corner."""
+
+    def __init__(self, width: float, height: float) -> None:
+        self.figure = Figure((width, height))
+        self._width = width
+        self._height = height
+
+    def write(self, text: str, x: float, y: float, **style: Any) -> None:
+        written = self.figure.text(x / self._width, 1 - y / self._height, "", fontsize=9, ha="center", **style)
+        written.update(figures.plain(text))
+
+    def place(self, image: np.ndarray, left: float, top: float, size: tuple[int, int]) -> Axes:
+        """Show a picture that was `size` before it was shrunk. The axes count in pixels of that size."""
+        rows, columns = size
+        height = _height(rows, columns)
+        bottom = 1 - (top + height) / self._height
+        axis = self.figure.add_axes((left / self._width, bottom, _CELL / self._width, height / self._height))
+        axis.imshow(image, extent=(0, columns, rows, 0), interpolation="none" if len(image) < height * DPI else None)
+        axis.set_axis_off()
+        return axis
 
 
 def draw(rows: Sequence[Row], names: Sequence[str]) -> Figure:
     columns = [name for name in (INPUT, *names, None) if any(name in row.panels for row in rows)]
     titles = [textwrap.fill({INPUT: "Hazy", None: "Clear"}.get(name, name or ""), 19) for name in columns]
     labelled = len({row.set_name for row in rows}) > 1
-    margin, header = _LABEL * labelled + _GAP, _LINE * max(title.count("\n") + 1 for title in titles) + _GAP
+    margin = _LABEL + _GAP if labelled else _GAP
+    header = _LINE * max(title.count("\n") + 1 for title in titles) + _GAP
     heights = [(_height(*row.size), _height(row.box.height, row.box.width)) for row in rows]
-    total = margin + len(columns) * (_CELL + _GAP), header + sum(sum(pair) + 2 * _GAP + _LINE for pair in heights)
-    figure = Figure(total)
-
-    def write(text: str, x: float, y: float, **style: Any) -> None:
-        figure.text(x / total[0], 1 - y / total[1], "", fontsize=9, ha="center", **style).update(figures.plain(text))
-
-    def place(image: np.ndarray, left: float, top: float, height: float, size: Sequence[int]) -> Axes:
-        axis = figure.add_axes((left / total[0], 1 - (top + height) / total[1], _CELL / total[0], height / total[1]))
-        axis.imshow(image, extent=(0, size[1], size[0], 0), interpolation="none" if len(image) < height * DPI else None)
-        axis.set_axis_off()
-        return axis
+    body = sum(upper + lower + 2 * _GAP + _LINE for upper, lower in heights)
+    page = _Page(margin + len(columns) * (_CELL + _GAP), header + body)
 
     lefts = [margin + number * (_CELL + _GAP) for number in range(len(columns))]
     for title, left in zip(titles, lefts, strict=True):
-        write(title, left + _CELL / 2, header - _GAP, va="bottom")
+        page.write(title, left + _CELL / 2, header - _GAP, va="bottom")
     top = header
     for row, (upper, lower) in zip(rows, heights, strict=True):
-        box, bottom = row.box, top + upper + _GAP / 2 + lower
+        box = row.box
+        bottom = top + upper + _GAP / 2 + lower
         if labelled:
-            write(row.set_name, _LABEL / 2, (top + bottom) / 2, va="center", rotation=90)
+            page.write(row.set_name, _LABEL / 2, (top + bottom) / 2, va="center", rotation=90)
         for name, left in zip(columns, lefts, strict=True):
-            if (panel := row.panels.get(name)) is not None:
-                whole = place(panel.whole, left, top, upper, row.size)
-                whole.add_patch(Rectangle(box[:2], box.width, box.height, **_OUTLINE))
-                crop = place(panel.crop, left, bottom - lower, lower, (box.height, box.width))
+            if name in row.panels:
+                panel = row.panels[name]
+                whole = page.place(panel.whole, left, top, row.size)
+                whole.add_patch(Rectangle((box.left, box.top), box.width, box.height, **_OUTLINE))
+                crop = page.place(panel.crop, left, bottom - lower, (box.height, box.width))
                 crop.add_patch(Rectangle((0, 0), box.width, box.height, **_OUTLINE))
-                write(panel.caption, left + _CELL / 2, bottom + _GAP, va="top")
+                page.write(panel.caption, left + _CELL / 2, bottom + _GAP, va="top")
         top += upper + lower + 2 * _GAP + _LINE
-    return figure
+    return page.figure
 
 
 def _height(rows: int, columns: int) -> float:
     return min(_CELL * rows / columns, _TALLEST)
 
 
-def _most_different_box(small_deviations: np.ndarray, height: int, width: int) -> Box:
+def _most_different_box(small_deviations: np.ndarray, height: int, width: int) -> CropBox:
     """Place a box, a quarter of the image's width and half as tall, where the methods differ most in detail.
 
     A difference that is even across the box doesn't count: it would pick blank sky, which needs no enlarging.
@@ -177,5 +215,6 @@ def _most_different_box(small_deviations: np.ndarray, height: int, width: int) -
 
     variance = np.sum([box_means(x * x) - box_means(x) ** 2 for x in small_deviations], (0, 3))
     top, left = map(int, np.unravel_index(variance.argmax(), variance.shape))
-    left, top = min(left * width // columns, width - box_width), min(top * height // rows, height - box_height)
-    return Box(left, top, box_width, box_height)
+    left = min(left * width // columns, width - box_width)
+    top = min(top * height // rows, height - box_height)
+    return CropBox(left, top, box_width, box_height)

@@ -16,17 +16,18 @@ from torch import nn
 from ...archs import declared
 from ...metrics.scoring import Metric, Sample
 from ...utils.hashing import digest
-from ...utils.modules import PACKAGE, user_modules
+from ...utils.modules import defining_modules, is_ours, is_users, user_modules
 from ...utils.source_hash import source_hash
 from ...weights import probe
 
 _STOCK = {"casdyf_basicsr", "basicsr", "torch", "pyiqa", "pyfade", "spandrel"}
 _LIBRARIES = "torch", "torchvision", "numpy", "skimage", "cv2"
-_SCORING_CODE = ("archs", "data", "fast", "images", "inference.py", "metrics", "photo", "tools", "utils", "weights")
+# These import all of the package, and compute no score. A network's own code is in `network_hash`.
+_NOT_FOLLOWED = ("casdyf_basicsr.config", "casdyf_basicsr.host", "casdyf_basicsr.names")
 
 
 def network_hash(network: nn.Module, section: Mapping[str, Any] | None) -> str:
-    """Cover its loaded weights, settings and code, and what it computes, which no reading of code can tell."""
+    """Hash its loaded weights, settings and code, and what it computes, which no reading of code can tell."""
     classes = {kind for module in network.modules() for kind in type(module).__mro__[:-1]}
     weights = [part for entry in network.state_dict().items() for part in entry]
     output = probe.output(network)  # first, since running it may import more
@@ -34,40 +35,55 @@ def network_hash(network: nn.Module, section: Mapping[str, Any] | None) -> str:
 
 
 def metric_hash(metric: Metric) -> str:
-    """Cover its code, its arguments, any file that an argument names, and its value on a seeded pair of images."""
+    """Hash its code, its arguments, any file that an argument names, and its value on a seeded pair of images."""
     named = [x for x in metric.arguments.values() if isinstance(x, str) and os.path.isfile(x)]  # noqa: PTH113
     files = [Path(name).read_bytes() for name in named]
-    function, value = getattr(metric.function, "func", metric.function), None  # it may be a functools.partial
+    function = getattr(metric.function, "func", metric.function)  # it may be a functools.partial
+    value = None
     if _package(function) not in _STOCK:
         result, clear = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
         with suppress(Exception):  # a metric may refuse these images
             value = metric.value(Sample(result, clear, clear, "", torch.device("cpu"))).tobytes()
-    name, bound = getattr(function, "__qualname__", ""), getattr(metric.function, "keywords", None)
+    name = getattr(function, "__qualname__", "")
+    bound = getattr(metric.function, "keywords", None)
     return digest(name, bound, value, _code([function]), metric.arguments, metric.against_input, *files)
 
 
 @cache
-def software_hash() -> str:
-    """Cover the part of this package that a score depends on, and the versions of the libraries that compute for it."""
+def software_hash(*scoring: Any) -> str:
+    """Hash our code behind the classes and functions that do the `scoring`, and the versions of the main libraries."""
     versions = [import_module(name).__version__ for name in _LIBRARIES]
-    files = [file for file in sorted(PACKAGE.rglob("*.py")) if file.relative_to(PACKAGE).parts[0] in _SCORING_CODE]
-    return digest(versions, *(source_hash(file.read_bytes()) for file in files))
+    return digest(versions, _our_code_hash(scoring))
+
+
+def our_files(definitions: Collection[Any]) -> list[Path]:
+    """Return the files of this package that define these classes and functions, or that they import."""
+
+    def is_followed(module: str, file: Path) -> bool:
+        return not module.startswith(_NOT_FOLLOWED) if is_ours(module) else is_users(module, file)
+
+    files = defining_modules(definitions, is_followed)
+    return [files[module] for module in sorted(files) if is_ours(module)]
+
+
+def _our_code_hash(definitions: Collection[Any]) -> str:
+    return digest(*(source_hash(file.read_bytes()) for file in our_files(definitions)))
 
 
 def user_code_hash(modules: Collection[str]) -> str:
-    """Cover all of the user's imported files, if there are any `modules` through which they can act."""
+    """Hash all of the user's imported files, if there are any `modules` through which they can act."""
     files = user_modules({name.partition(".")[0] for name in modules}) if modules else {}
     return digest(*(source_hash(files[name].read_bytes()) for name in sorted(files)))
 
 
 def _code(definitions: Collection[Any]) -> str:
-    """Hash the user's imported files, and the versions of the packages that define these classes or functions."""
+    """Hash the code behind these classes or functions: ours, the user's, and the versions of other packages."""
     modules = [sys.modules.get(definition.__module__) for definition in definitions]
     if not all(Path(getattr(module, "__file__", None) or "").is_file() for module in modules):
         return uuid4().hex  # its source is unknown, as in a notebook, so it never counts as unchanged
     packages = sorted(set(map(_package, definitions)))
     versions = [getattr(sys.modules.get(package), "__version__", "") for package in packages]
-    return digest(versions, user_code_hash(set(packages) - _STOCK))
+    return digest(versions, _our_code_hash(definitions), user_code_hash(set(packages) - _STOCK))
 
 
 def _package(definition: Any) -> str:

@@ -11,14 +11,13 @@ import safetensors.numpy
 from ...utils.errors import CasdyfError
 from ...utils.files import PARTIAL_PREFIX, refuse_to_replace, write_atomically
 from ...utils.hashing import digest
-from .hashes import software_hash, user_code_hash
 
 FOLDER = "kept"
 
 
 @dataclass(frozen=True)
 class Record:
-    """Arrays by name, in one safetensors file."""
+    """Arrays by name, in one safetensors file. One more array is named after the key under which they are valid."""
 
     path: Path
     arrays: dict[str, np.ndarray]
@@ -27,7 +26,8 @@ class Record:
     def read(cls, path: Path, key: str) -> "Record":
         """Return the record at `path`, or an empty one if that has another key, or is missing or damaged."""
         with suppress(OSError, safetensors.SafetensorError):
-            if key in (arrays := safetensors.numpy.load(path.read_bytes())):
+            arrays = safetensors.numpy.load(path.read_bytes())
+            if key in arrays:
                 return cls(path, arrays)
         return cls(path, {key: np.zeros(1)})
 
@@ -37,12 +37,16 @@ class Record:
 
 
 class Kept:
-    """The records in an output folder. `command` is a digest of the settings of the comparison that now uses it."""
+    """The records in an output folder.
 
-    def __init__(self, out: Path, command: str, imports: Sequence[str] = ()) -> None:
-        self._out, self._command = out, command.encode()
+    `command` is a digest of the settings of the comparison that now uses it. `software` is one of the scoring code.
+    """
+
+    def __init__(self, out: Path, command: str, software: str) -> None:
+        self._out = out
+        self._command = command.encode()
         self._unfinished = out / FOLDER / "unfinished"
-        self._software = software_hash(), user_code_hash(imports)
+        self._software = software
 
     def record(self, kind: str, subject: Sequence[object], conditions: Sequence[object]) -> Record:
         """Return the record of `subject`, which is empty unless it was made under these conditions, by this software.
@@ -54,7 +58,8 @@ class Kept:
     def cached(self, conditions: Sequence[object], compute: Callable[[], np.ndarray]) -> np.ndarray:
         """Keep a metric's slow step, such as a detector's, under nothing but what the metric says it depends on."""
         key = digest(*conditions)
-        if "value" not in (record := Record.read(self._out / FOLDER / "steps" / key, key)).arrays:
+        record = Record.read(self._out / FOLDER / "steps" / key, key)
+        if "value" not in record.arrays:
             record.arrays["value"] = compute()
             record.save()
         return record.arrays["value"]

@@ -15,7 +15,7 @@ from ...utils.progress import track
 from ...weights import is_onnx
 from ..costs import count_macs, hardware, in_own_process, time_calls
 from .kept import Kept
-from .methods import Method, computed_by
+from .methods import ComparedMethod, computed_by
 from .scores import Benchmark
 
 
@@ -36,13 +36,16 @@ class Costs:
     failures: list[str] = field(default_factory=list)
 
 
-def costed_methods(benchmarks: Sequence[Benchmark]) -> dict[str, Method]:
+def costed_methods(benchmarks: Sequence[Benchmark]) -> dict[str, ComparedMethod]:
     """Return one method for each name that is run here, and so has a cost."""
-    methods: dict[str, Method] = {}
+    methods: dict[str, ComparedMethod] = {}
     for benchmark in benchmarks:
         for name, entry in benchmark.entries.items():
             method = entry.seeds[0]
-            if method.computed and _parameters(first := methods.setdefault(name, method)) != _parameters(method):
+            if not method.computed:
+                continue
+            first = methods.setdefault(name, method)
+            if _parameters(first) != _parameters(method):
                 raise CasdyfError(
                     f"{first.source} and {method.source} differ in size, so {name} has no one cost. "
                     "Give each its own name, or pass --no-costs."
@@ -56,10 +59,12 @@ def measure_costs(benchmarks: Sequence[Benchmark], imports: Sequence[str], kept:
     costs = Costs((height, width), hardware(device))
     for name, method in track(costed_methods(benchmarks).items(), "Measuring costs"):
         conditions = method.hash(0), costs.size, costs.hardware, torch.get_num_threads()
-        record, gmacs = kept.record("costs", method.subject, conditions), math.nan
+        record = kept.record("costs", method.subject, conditions)
+        gmacs = math.nan
         try:
             if "costs" not in record.arrays:
-                gmacs = math.nan if method.network is None else method.copies * count_macs(method.network).total() / 1e9
+                if method.network is not None:
+                    gmacs = method.copies * count_macs(method.network).total() / 1e9
                 torch.cuda.empty_cache()
                 arguments = method.source, method.section, method.copies, costs.size, device, imports
                 record.arrays["costs"] = np.array([gmacs, *in_own_process(_time, *arguments)], float)
@@ -71,7 +76,7 @@ def measure_costs(benchmarks: Sequence[Benchmark], imports: Sequence[str], kept:
     return costs
 
 
-def _parameters(method: Method) -> int | None:
+def _parameters(method: ComparedMethod) -> int | None:
     if is_onnx(method.source):  # its weights can't be told from its constants
         return None
     return 0 if method.network is None else sum(parameter.numel() for parameter in method.network.parameters())
@@ -89,7 +94,8 @@ def _time(
     import_custom(imports)
     method = computed_by(source, section, device, copies)
     device = device if method.network is not None else torch.device("cpu")
-    hazy, at_rest = torch.rand(3, *size), psutil.Process().memory_info().rss
+    hazy = torch.rand(3, *size)
+    at_rest = psutil.Process().memory_info().rss
     timing = time_calls(lambda: method.restore(0, hazy), device, repeats=3)
     peaks = {"cuda": timing.peak_gib * 1024, "cpu": max(timing.peak_gib * 1024 - at_rest / 2**20, 0)}
     return timing.milliseconds, peaks.get(device.type)  # MPS keeps no record of its peak

@@ -20,11 +20,13 @@ from ...utils.hashing import digest
 from ..naming import BUILT_IN, archived, expand
 from .hashes import network_hash
 from .results import find_results
-from .settings import Source
+from .settings import MethodSettings
 
 
 @dataclass(frozen=True)
-class Method:
+class ComparedMethod:
+    """A network, a baseline or a folder of results. A name with several seeds has one of these for each."""
+
     source: str
     restore: Callable[[int, Tensor], Tensor]
     """From an image's index and its hazy version, 3×H×W, to the result."""
@@ -48,52 +50,74 @@ class Method:
 
 
 def open_seeds(
-    name: str, source: Source, set_name: str, dataset: PairedHazeDataset, device: torch.device
-) -> list[Method]:
+    name: str, source: MethodSettings, set_name: str, dataset: PairedHazeDataset, device: torch.device
+) -> list[ComparedMethod]:
     """Open one method for each of the paths that `name` stands for."""
-    paths = [path for given in source.path for path in expand(given) or [given] if path not in archived(given)]
+    paths = []
+    for given in source.path:
+        left_out = archived(given)
+        paths += [path for path in expand(given) or [given] if path not in left_out]
     if not paths:
         raise CasdyfError(f"{name}: {source.path[0]} matches only archived runs. To score one, give its whole path.")
-    seeds = []
+    seeds: list[ComparedMethod] = []
     for path in paths:
-        if path in (*weights.BASELINES, *weights.NAMES) and Path(path).exists():
-            raise CasdyfError(f"{path} is both built in and on the disk. Write {BUILT_IN}{path} or ./{path}.")
-        stored = Path(path).expanduser()
-        if "{}" in stored.name and not stored.exists():
-            seeds.append(_results_in(path, stored.parent, stored.name, set_name, dataset))
-        elif stored.is_dir():
-            seeds.append(_results_in(path, stored, None, set_name, dataset))
-        elif stored.suffix.lower() in SUFFIXES:
-            raise CasdyfError(f"{name}: {path} is one image. Give its folder, or FOLDER/{{}}_dehazed.png.")
-        else:
-            seeds.append(computed_by(path, source.network_g, device, source.self_ensemble))
-        if source.network_g is not None and seeds[-1].network is None:
+        seed = _open_seed(name, path, source, set_name, dataset, device)
+        if source.network_g is not None and seed.network is None:
             raise CasdyfError(f"{name}: --network and network_g are for a checkpoint, and {path} is none.")
-        if seeds[-1].copies != source.self_ensemble:
+        if seed.copies != source.self_ensemble:
             raise CasdyfError(
                 f"{name} is a folder of results, so it has no self-ensemble. Write NAME=N for the others."
             )
-        if (seeds[-1].computed, seeds[-1].section) != (seeds[0].computed, seeds[0].section):
+        if seeds and (seed.computed, seed.section) != (seeds[0].computed, seeds[0].section):
             raise CasdyfError(f"{paths[0]} and {path} count as seeds of {name}, but don't hold the same network.")
+        seeds.append(seed)
     return seeds
 
 
-def computed_by(source: str, section: Mapping[str, Any] | None, device: torch.device, copies: int = 1) -> Method:
-    opened = None
+def _open_seed(
+    name: str, path: str, source: MethodSettings, set_name: str, dataset: PairedHazeDataset, device: torch.device
+) -> ComparedMethod:
+    if path in (*weights.BASELINES, *weights.NAMES) and Path(path).exists():
+        raise CasdyfError(f"{path} is both built in and on the disk. Write {BUILT_IN}{path} or ./{path}.")
+    stored = Path(path).expanduser()
+    if "{}" in stored.name and not stored.exists():
+        return _results_in(path, stored.parent, stored.name, set_name, dataset)
+    if stored.is_dir():
+        return _results_in(path, stored, None, set_name, dataset)
+    if stored.suffix.lower() in SUFFIXES:
+        raise CasdyfError(f"{name}: {path} is one image. Give its folder, or FOLDER/{{}}_dehazed.png.")
+    return computed_by(path, source.network_g, device, source.self_ensemble)
+
+
+def computed_by(
+    source: str, section: Mapping[str, Any] | None, device: torch.device, copies: int = 1
+) -> ComparedMethod:
+    """Open a method that runs here: a baseline, an ONNX model or a checkpoint."""
+
+    def running(restorer: Restorer, identity: str) -> ComparedMethod:
+        return ComparedMethod(
+            source,
+            restore=lambda _, hazy: restorer(hazy[None])[0],
+            hash=lambda _: identity,
+            computed=True,
+            copies=copies,
+        )
+
     if baseline := weights.BASELINES.get(source.removeprefix(BUILT_IN)):
-        restorer, identity = Restorer(baseline().eval(), copies=copies), baseline.__name__
-    elif weights.is_onnx(source) and section is None:
-        restorer, identity = Restorer(model := weights.OnnxNetwork(source), copies=copies), model.digest
-    else:
-        opened = weights.open_network(source.removeprefix(BUILT_IN), section)
-        restorer = Restorer(opened.network.to(device).eval(), exact=True, copies=copies)
-        identity = network_hash(opened.network, opened.section)
-    method = Method(source, lambda _, hazy: restorer(hazy[None])[0], lambda _: identity, computed=True, copies=copies)
-    return replace(method, network=restorer.network, section=opened.section) if opened else method
+        return running(Restorer(baseline().eval(), copies=copies), baseline.__name__)
+    if weights.is_onnx(source) and section is None:
+        model = weights.OnnxNetwork(source)
+        return running(Restorer(model, copies=copies), model.digest)
+    opened = weights.open_network(source.removeprefix(BUILT_IN), section)
+    restorer = Restorer(opened.network.to(device).eval(), exact=True, copies=copies)
+    method = running(restorer, network_hash(opened.network, opened.section))
+    return replace(method, network=restorer.network, section=opened.section)
 
 
-def _results_in(source: str, folder: Path, template: str | None, set_name: str, dataset: PairedHazeDataset) -> Method:
-    """`casdyf test` saves each set's results in a sub-folder of the set's name."""
+def _results_in(
+    source: str, folder: Path, template: str | None, set_name: str, dataset: PairedHazeDataset
+) -> ComparedMethod:
+    """Open a folder of results. It may have a sub-folder with the set's name, as `casdyf test` writes."""
     results = open_source(folder / set_name if (folder / set_name).is_dir() else folder)
     names = find_results(results, dataset, template)
     # `casdyf dehaze` keeps the range of a 12-bit input, and other programs stretch it to 16 bits.
@@ -103,7 +127,7 @@ def _results_in(source: str, folder: Path, template: str | None, set_name: str, 
     def read(index: int, hazy: Tensor) -> Tensor:
         result = to_tensor(results.rgb(names[index]))
         if result.shape != hazy.shape:
-            sizes = ["{2}×{1}".format(*image.shape) for image in (result, hazy)]
+            sizes = [f"{image.shape[2]}×{image.shape[1]}" for image in (result, hazy)]
             raise CasdyfError(f"{results.path(names[index])} is {sizes[0]}, but its hazy image is {sizes[1]}.")
         return result
 
@@ -112,4 +136,4 @@ def _results_in(source: str, folder: Path, template: str | None, set_name: str, 
 
     in_8_bits = any(results.rgb(name).dtype == np.uint8 for name in names)
     files = list(map(results.path, names))
-    return Method(source, read, hash_of, files=files, stored_in_8_bits=in_8_bits)
+    return ComparedMethod(source, read, hash_of, files=files, stored_in_8_bits=in_8_bits)

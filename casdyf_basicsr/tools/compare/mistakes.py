@@ -11,16 +11,28 @@ from ...data import likeness
 from ...data.paired_dataset import IF_NOT_SWAPPED
 from ...metrics.scoring import Metric
 from ...utils.errors import CasdyfError, Faults
-from .methods import Method
+from .methods import ComparedMethod
 from .scores import Benchmark
 
 _SAMPLED_PAIRS = 20
 _MOST_NAMED = 20
 
 
+def refuse_all(benchmarks: Sequence[Benchmark]) -> None:
+    refuse_shared_results(benchmarks)
+    for benchmark in benchmarks:
+        if benchmark.settings.check_swapped:
+            refuse_swapped_folders(benchmark)
+        refuse_copies(benchmark)
+        check_images(benchmark)
+
+
 def refuse_swapped_folders(benchmark: Benchmark) -> None:
-    dataset, pairs = benchmark.dataset, []
-    for index in range(0, len(dataset), len(dataset) // _SAMPLED_PAIRS + 1) if dataset.clear else ():
+    dataset = benchmark.dataset
+    if not dataset.clear:
+        return
+    pairs = []
+    for index in range(0, len(dataset), len(dataset) // _SAMPLED_PAIRS + 1):
         hazy, clear = map(likeness.Edges.of, dataset.whole_images(index))
         pairs.append(likeness.compare("", hazy, "", clear))
     if likeness.look_swapped([pair for pair in pairs if pair]):
@@ -33,8 +45,10 @@ def refuse_swapped_folders(benchmark: Benchmark) -> None:
 def check_images(benchmark: Benchmark) -> None:
     """Refuse the images that a metric can't score, such as those without labels, and note its warnings."""
     checking = [metric for metric in benchmark.metrics.values() if type(metric).check_image is not Metric.check_image]
+    if not checking:
+        return
     faults = Faults()
-    for name in benchmark.images if checking else ():
+    for name in benchmark.images:
         height, width = benchmark.dataset.hazy.rgb(name).shape[:2]
         for metric in checking:
             with faults.noted():
@@ -51,7 +65,8 @@ def refuse_shared_results(benchmarks: Sequence[Benchmark]) -> None:
         hazy_files = [Path(benchmark.dataset.hazy.path(image)).resolve() for image in benchmark.images]
         for seed in benchmark.seeds():
             for file, hazy in zip(seed.files, hazy_files, strict=False):
-                if (owner := owners.setdefault(Path(file).resolve(), hazy)) != hazy:
+                owner = owners.setdefault(Path(file).resolve(), hazy)
+                if owner != hazy:
                     raise CasdyfError(
                         f"{file} would count as the result of both {owner} and {hazy}. Say which set "
                         f"{seed.source} is for, with NAME@SET=FOLDER, or give it a sub-folder for each set."
@@ -62,7 +77,7 @@ def refuse_copies(benchmark: Benchmark) -> None:
     """Refuse results that are the clear images, and seeds that are the same. The first difference ends each search."""
     dataset = benchmark.dataset
 
-    def contents(method: Method) -> Iterator[Tensor]:
+    def contents(method: ComparedMethod) -> Iterator[Tensor]:
         if method.network is not None:
             return iter(method.network.state_dict().values())
         return (method.restore(index, dataset[index]["lq"]) for index in range(len(dataset)))

@@ -17,7 +17,7 @@ from ...metrics.scoring import Metric, Sample
 from ...utils.hashing import digest
 from .hashes import metric_hash
 from .kept import Kept
-from .methods import Method
+from .methods import ComparedMethod
 from .settings import Frame
 
 CAPTION = ""
@@ -39,17 +39,24 @@ class Outcomes:
     def __init__(self, metrics: Mapping[str, Metric], frame: Frame | None, kept: Kept, device: torch.device) -> None:
         self.in_8_bits = False
         """Round results, as saving them would."""
-        self._frame, self._kept, self._device = frame, kept, device
+        self._frame = frame
+        self._kept = kept
+        self._device = device
         self._metrics = {CAPTION: open_metric("psnr", {"type": "calculate_dehaze_psnr"}, "metrics"), **metrics}
         self._hashes = {name: metric_hash(metric) for name, metric in self._metrics.items()}
 
-    def of(self, method: Method, index: int, image: str, item: Item) -> Outcome:
-        hazy, clear = item["lq"], item.get("gt")
+    def of(self, method: ComparedMethod, index: int, image: str, item: Item) -> Outcome:
+        """Return the outcome for the image at `index`, whose name is `image`. Only what was not kept is computed."""
+        hazy = item["lq"]
+        clear = item.get("gt")
         rounds = self.in_8_bits and not method.is_input
         subject = *method.subject, Path(item["lq_path"]).absolute(), self._frame
         record = self._kept.record("results", subject, (method.hash(index), hazy, self._device.type))
-        arrays, conditions = record.arrays, digest(clear, rounds, image)
-        keys = {name: digest(x, conditions) for name, x in self._hashes.items() if name != CAPTION or "gt" in item}
+        arrays = record.arrays
+        conditions = digest(clear, rounds, image)
+        keys = {name: digest(hashed, conditions) for name, hashed in self._hashes.items()}
+        if clear is None:
+            del keys[CAPTION]
         bgr = cv2.imdecode(arrays["png"], cv2.IMREAD_COLOR) if "png" in arrays else None
         picture = None if bgr is None else bgr[..., ::-1]
 
@@ -57,7 +64,8 @@ class Outcomes:
             result = _restore_in_frame(method, index, hazy, frame) if frame else method.restore(index, hazy)
             return to_tensor(to_array(result)) if rounds else result
 
-        if missing := {key: name for name, key in keys.items() if key not in arrays}:
+        missing = {key: name for name, key in keys.items() if key not in arrays}
+        if missing:
             result = to_tensor(picture) if rounds and picture is not None else restored(self._frame)
             reference = restored(None) if clear is None and self._frame else clear
             sample = Sample(result, hazy, reference, image, self._device, self._kept.cached)
@@ -68,13 +76,16 @@ class Outcomes:
             record.save()
         if picture is None:  # a file, which can be read again
             picture = to_array(restored(self._frame))
-        return Outcome({name: arrays[key] for name, key in keys.items()}, picture, not missing)
+        return Outcome({name: arrays[key] for name, key in keys.items()}, picture, reused=not missing)
 
 
-def _restore_in_frame(method: Method, index: int, hazy: Tensor, frame: Frame) -> Tensor:
+def _restore_in_frame(method: ComparedMethod, index: int, hazy: Tensor, frame: Frame) -> Tensor:
     """Put a border around the image, as films, scans and screenshots have. Restore it, and cut the border off again."""
     height, width = hazy.shape[1:]
-    thin = max(round(min(height, width) * 0.03), 1)
-    top, left = (max(round(height / 6), 1), 0) if frame == "letterbox" else (thin, thin)
-    framed = F.pad(hazy, (left, left, top, top), value=float(frame == "white"))
+    if frame == "letterbox":
+        top = max(round(height / 6), 1)
+        left = 0
+    else:
+        top = left = max(round(min(height, width) * 0.03), 1)
+    framed = F.pad(hazy, (left, left, top, top), value=1.0 if frame == "white" else 0.0)
     return method.restore(index, framed)[:, top : top + height, left : left + width]

@@ -12,14 +12,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ...images import decode, shrink, to_array, to_tensor
-from ...metrics.scoring import Box
+from ...metrics.scoring import DrawnBox
 from .. import figures
 from .measuring import Costs
 from .scores import RESAMPLES, SET_RESAMPLES, Benchmark
 from .settings import INPUT
-from .tables import Comparison, caption, label
+from .tables import Comparison, caption
 
-_SHOWN_SIDE, _FIGURE_SIDE = 900, 3000
+_SHOWN_SIDE = 900
+_FIGURE_SIDE = 3000
 _COSTS = {"Parameters (M)": ("parameters", 1e6), "GMACs at 256×256": ("gmacs", 1), "Latency (ms)": ("latency_ms", 1)}
 
 
@@ -30,7 +31,7 @@ class Example:
     clear: np.ndarray | None
     results: dict[str, np.ndarray]
     errors: dict[str, np.ndarray]
-    boxes: dict[str, list[Box]]
+    boxes: dict[str, list[DrawnBox]]
     size: tuple[int, int]
     """The height and width that the boxes refer to."""
 
@@ -43,9 +44,11 @@ class Example:
 def page(comparison: Comparison, figure_png: bytes) -> str:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"jpeg": _jpeg, "heat_map": _heat_map, "label": label, "caption": caption}
+    environment.filters |= {"jpeg": _jpeg, "heat_map": _heat_map, "caption": caption}
     environment.globals["resamples"] = RESAMPLES, SET_RESAMPLES
-    benchmarks, costs, plot = comparison.benchmarks, comparison.costs, None
+    benchmarks = comparison.benchmarks
+    costs = comparison.costs
+    plot = None
     if costs is not None and costs.by_name:
         plot = _data_url(figures.as_png(_quality_against_cost(benchmarks, comparison.names, costs)), "png")
     figure = shrink(decode(figure_png, "figure.png").rgb, _FIGURE_SIDE)
@@ -63,11 +66,15 @@ def _examples(benchmark: Benchmark) -> list[Example]:
     highest, lowest = words[benchmark.metrics[metric].better]
     labels = {ranked[len(ranked) // 2]: "Median", ranked[0]: lowest, ranked[-1]: highest}
     order = ["Best", "Highest", "Median", "Lowest", "Worst"]
-    return [_example(benchmark, index, labels[index]) for index in sorted(labels, key=lambda x: order.index(labels[x]))]
+    shown = sorted(labels, key=lambda index: order.index(labels[index]))
+    return [_example(benchmark, index, labels[index]) for index in shown]
 
 
 def _example(benchmark: Benchmark, index: int, title: str) -> Example:
-    item, results, errors, boxes = benchmark.dataset[index], {}, {}, {}
+    item = benchmark.dataset[index]
+    results = {}
+    errors = {}
+    boxes = {}
     for name in benchmark.entries:
         outcome = benchmark.outcome(name, index, item)
         results[name] = shrink(outcome.picture, _SHOWN_SIDE)
@@ -81,21 +88,24 @@ def _example(benchmark: Benchmark, index: int, title: str) -> Example:
 
 def _quality_against_cost(benchmarks: Sequence[Benchmark], names: Sequence[str], costs: Costs) -> Figure:
     figure = Figure((11, 3.3 * len(benchmarks)), layout="constrained")
-    legend, rows = {}, figure.subplots(len(benchmarks), 3, sharey="row", squeeze=False)
+    legend = {}
+    rows = figure.subplots(len(benchmarks), 3, sharey="row", squeeze=False)
     for axes, benchmark in zip(rows, benchmarks, strict=True):
-        metric, entries = benchmark.leading, benchmark.entries
+        metric = benchmark.leading
+        entries = benchmark.entries
         for axis, (title, (field, unit)) in zip(axes, _COSTS.items(), strict=True):
             if not benchmark.is_own_reference(INPUT, metric):
                 legend[INPUT] = axis.axhline(entries[INPUT].mean(metric), color="grey", linestyle=":")
             for number, name in enumerate(names):
                 style = {"color": f"C{number}", "marker": "osD^v"[number // 10 % 5], "linestyle": ""}
-                if name in entries and (cost := getattr(costs.by_name.get(name), field, None)) is not None:
-                    mean, deviation = entries[name].mean(metric), entries[name].deviation(metric)
-                    legend[name] = axis.errorbar(cost / unit, mean, deviation, **style)[0]
+                cost = getattr(costs.by_name.get(name), field, None)
+                if name in entries and cost is not None:
+                    entry = entries[name]
+                    legend[name] = axis.errorbar(cost / unit, entry.mean(metric), entry.deviation(metric), **style)[0]
             axis.margins(0.1)
             axis.set_xlabel(title)
             axis.grid(alpha=0.3)
-        axes[0].set_ylabel("").update(figures.plain(f"{benchmark.name} {label(metric)}".strip()))
+        axes[0].set_ylabel("").update(figures.plain(f"{benchmark.name} {benchmark.metrics[metric].label}".strip()))
     figures.legend(figure, legend, loc="outside right upper")
     return figure
 

@@ -1,12 +1,13 @@
 """A comparison from start to end, and the files that it writes."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import torch
 
 from ...config.reading import import_custom
+from ...metrics import METRICS
 from ...metrics.choosing import is_detection
 from ...utils.errors import CasdyfError
 from ...utils.hashing import digest
@@ -14,47 +15,47 @@ from ...utils.tables import latex, markdown, write_csv, write_text
 from .. import figures
 from ..naming import archived
 from . import figure, mistakes, report, tables
+from .hashes import software_hash, user_code_hash
 from .kept import Kept
 from .measuring import costed_methods, measure_costs
 from .scores import Benchmark
 from .settings import CompareSettings, SetSettings
 from .tables import Comparison
 
-FILES = ["summary.csv", "differences.csv", "per_image.csv", "table.md", "table.tex", "report.html"]
-FILES += ["figure.pdf", "figure.png"]
+FILES = [
+    "summary.csv",
+    "differences.csv",
+    "per_image.csv",
+    "table.md",
+    "table.tex",
+    "report.html",
+    "figure.pdf",
+    "figure.png",
+]
+SCORING = (Benchmark, measure_costs, *METRICS)
+"""Kept work holds only while the code of these, and all that it imports, stays the same."""
 _ROUNDED = "Some results come as 8-bit files, so all were rounded to 8 bits. That costs about 0.1 dB at 43 dB."
 
 
 def compare(settings: CompareSettings, device: torch.device, overwrite: bool) -> Comparison:
     out = Path(settings.out).expanduser()
-    import_custom(imports := settings.custom_imports.imports if settings.custom_imports else [])
-    kept = Kept(out, digest(settings.model_dump()), imports)
+    imports = settings.custom_imports.imports if settings.custom_imports else []
+    import_custom(imports)
+    software = digest(software_hash(*SCORING), user_code_hash(imports))
+    kept = Kept(out, digest(settings.model_dump()), software)
     kept.refuse_to_replace(FILES, overwrite)
-    if taken := tables.OWN_COLUMNS & {name for own in settings.test_sets().values() for name in own.metrics}:
-        raise CasdyfError(f"metrics: the tables need the name {min(taken)!r} for a column of their own.")
-    if all(_unlabelled(own) for own in settings.test_sets().values()):
-        raise CasdyfError("metrics: map50 needs --labels, a folder of VOC or YOLO labels or a COCO file.")
-    test_sets = settings.test_sets().values()
-    if any(own.classes or own.detector for own in test_sets) and not any(map(_detects, test_sets)):
-        raise CasdyfError("--classes and --detector are for map50, which needs --labels.")
+    _check_metrics(settings.test_sets().values())
     benchmarks = [Benchmark(name, own, settings, kept, device) for name, own in settings.test_sets().items()]
     chosen = [figure.read_choice(text, benchmarks) for text in settings.show]
     if settings.costs:
         costed_methods(benchmarks)  # raises now, not after the long work
-    mistakes.refuse_shared_results(benchmarks)
-    for benchmark in benchmarks:
-        if benchmark.settings.check_swapped:
-            mistakes.refuse_swapped_folders(benchmark)
-        mistakes.refuse_copies(benchmark)
-        mistakes.check_images(benchmark)
+    mistakes.refuse_all(benchmarks)
 
     with kept.in_progress():
         in_8_bits = any(seed.stored_in_8_bits for benchmark in benchmarks for seed in benchmark.seeds())
         for benchmark in benchmarks:
             benchmark.score(in_8_bits)
-        comparison = Comparison(
-            benchmarks, settings.names(), notes=[_ROUNDED] * in_8_bits + _notes(benchmarks, settings)
-        )
+        comparison = Comparison(benchmarks, settings.names(), notes=_notes(benchmarks, settings, in_8_bits))
         _write_tables(comparison, out)  # now, since the costs can take long
 
         rows = [figure.make_row(choice) for choice in chosen or figure.most_different(benchmarks)]
@@ -68,8 +69,19 @@ def compare(settings: CompareSettings, device: torch.device, overwrite: bool) ->
     return comparison
 
 
+def _check_metrics(test_sets: Collection[SetSettings]) -> None:
+    names = {name for own in test_sets for name in own.metrics}
+    if taken := tables.OWN_COLUMNS & names:
+        raise CasdyfError(f"metrics: the tables need the name {min(taken)!r} for a column of their own.")
+    if all(map(_unlabelled, test_sets)):
+        raise CasdyfError("metrics: map50 needs --labels, a folder of VOC or YOLO labels or a COCO file.")
+    if any(own.classes or own.detector for own in test_sets) and not any(map(_detects, test_sets)):
+        raise CasdyfError("--classes and --detector are for map50, which needs --labels.")
+
+
 def _write_tables(comparison: Comparison, out: Path) -> None:
-    measured, reported = comparison.measured(), [table for _, table in comparison.reported()]
+    measured = comparison.measured()
+    reported = [table for _, table in comparison.reported()]
     write_csv(out / "summary.csv", tables.summary_lines(comparison.benchmarks, comparison.costs))
     write_csv(out / "differences.csv", tables.difference_lines(comparison.benchmarks))
     write_csv(out / "per_image.csv", tables.image_lines(comparison.benchmarks))
@@ -88,20 +100,31 @@ def _unlabelled(own: SetSettings) -> list[str]:
     ]
 
 
-def _notes(benchmarks: Sequence[Benchmark], settings: CompareSettings) -> list[str]:
-    notes = []
+def _notes(benchmarks: Sequence[Benchmark], settings: CompareSettings, in_8_bits: bool) -> list[str]:
+    """Return what the reader of the tables should know."""
+    notes = [_ROUNDED] if in_8_bits else []
     for benchmark in benchmarks:
-        for method, source in settings.sources_for(benchmark.name).items():
-            notes += [
-                f"{method}: {x} is left out, as it is archived." for given in source.path for x in archived(given)
-            ]
-        own, name = benchmark.settings, benchmark.name or benchmark.settings.hazy
-        if own.frame:
-            reference = "the clear images" if own.clear else "each method's own unframed results"
-            notes.append(f"{name}: the {own.frame} frame is cut off each result. The references are {reference}.")
-        if left_out := [key for key, x in own.metrics.items() if x is not None and key not in benchmark.metrics]:
-            notes.append(f"{name} is not scored by {', '.join(left_out)}, for lack of clear images or labels.")
-        for name, metric in benchmark.metrics.items():
-            if metric.better is None:
-                notes.append(f"{name} is not ranked. To say which way is better, write {name}:lower or {name}:higher.")
-    return [*dict.fromkeys(notes), *(note for benchmark in benchmarks for note in dict.fromkeys(benchmark.notes))]
+        notes += _notes_on_settings(benchmark, settings)
+    notes = list(dict.fromkeys(notes))
+    for benchmark in benchmarks:
+        notes += dict.fromkeys(benchmark.notes)
+    return notes
+
+
+def _notes_on_settings(benchmark: Benchmark, settings: CompareSettings) -> list[str]:
+    notes = []
+    for method, source in settings.sources_for(benchmark.name).items():
+        for given in source.path:
+            notes += [f"{method}: {path} is left out, as it is archived." for path in archived(given)]
+    own = benchmark.settings
+    set_name = benchmark.name or own.hazy
+    if own.frame:
+        reference = "the clear images" if own.clear else "each method's own unframed results"
+        notes.append(f"{set_name}: the {own.frame} frame is cut off each result. The references are {reference}.")
+    left_out = [name for name, section in own.metrics.items() if section is not None and name not in benchmark.metrics]
+    if left_out:
+        notes.append(f"{set_name} is not scored by {', '.join(left_out)}, for lack of clear images or labels.")
+    for name, metric in benchmark.metrics.items():
+        if metric.better is None:
+            notes.append(f"{name} is not ranked. To say which way is better, write {name}:lower or {name}:higher.")
+    return notes

@@ -5,6 +5,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from ...metrics.scoring import Metric
 from ...utils.errors import CasdyfError
 from ...utils.progress import track
 from .kept import Kept
-from .methods import Method, open_seeds
+from .methods import ComparedMethod, open_seeds
 from .outcomes import Outcome, Outcomes
 from .settings import INPUT, CompareSettings, SetSettings
 
@@ -31,7 +32,7 @@ _THUMBNAIL_SIDE = 256
 class Entry:
     """A name's seeds on one set. A score's name is a metric's, or `METRIC/PART`."""
 
-    seeds: list[Method]
+    seeds: list[ComparedMethod]
     image_scores: dict[str, np.ndarray] = field(default_factory=dict)
     """By metric, as images × seeds. An undefined one is NaN."""
     set_scores: dict[str, np.ndarray] = field(default_factory=dict)
@@ -62,37 +63,40 @@ class Benchmark:
     def __init__(
         self, name: str, own: SetSettings, settings: CompareSettings, kept: Kept, device: torch.device
     ) -> None:
-        self.name, self.settings = name, own
-        backend = {"type": "lmdb" if Path(own.hazy or "").suffix == ".lmdb" else "disk"}
-        options = own.model_dump(include={"split", "filename_tmpl", "filename_tmpl_gt", "bit_depth"}, exclude_none=True)
-        roots = {"dataroot_lq": own.hazy, "dataroot_gt": own.clear}
-        self.dataset = PairedHazeDataset({**roots, **options, "io_backend": backend, "phase": "test"})
+        self.name = name
+        self.settings = own
+        self.dataset = _open_dataset(own)
         self.images = [hazy for hazy, _ in self.dataset.pairs]
         self.metrics = metrics_for(own.metric_sections(), bool(own.clear or own.frame), "metrics", name or None)
         if not self.metrics:
             raise CasdyfError(f"metrics: none can score {own.hazy}. Without clear images, name one such as niqe.")
         self.leading = "psnr" if "psnr" in self.metrics else next(iter(self.metrics))
+        """The metric of the tables' differences, and of the report's examples."""
         self._outcomes = Outcomes(self.metrics, own.frame, kept, device)
-        self.entries = {INPUT: Entry([Method(own.hazy or "", lambda _, hazy: hazy, lambda _: INPUT, is_input=True)])}
+        unchanged = ComparedMethod(own.hazy or "", restore=lambda _, hazy: hazy, hash=lambda _: INPUT, is_input=True)
+        self.entries = {INPUT: Entry([unchanged])}
         for method, source in settings.sources_for(name).items():
             self.entries[method] = Entry(open_seeds(method, source, name, self.dataset, device))
             if own.frame and not self.entries[method].seeds[0].computed:
                 raise CasdyfError(
                     f"{method} is a folder of results, so it can't be given a frame. Use NAME@SET=FOLDER."
                 )
-        self.first = list(self.entries)[1]
+        self.method_names = [entry for entry in self.entries if entry != INPUT]
+        self.first = self.method_names[0]
+        """The name of the first method, from which differences are taken."""
         self.score_names: dict[str, list[str]] = {}
         """For each metric: its own name, and those of its parts."""
         self.scenes: list[int] = []
+        """For each image, a number that it shares with the other hazy versions of its scene."""
         self.disagreement: list[float] = []
         """How much the methods differ, on each image."""
         self.notes = list(self.dataset.notes)
 
-    def seeds(self) -> list[Method]:
+    def seeds(self) -> list[ComparedMethod]:
         return [seed for entry in self.entries.values() for seed in entry.seeds]
 
     def is_own_reference(self, name: str, metric: str) -> bool:
-        """Whether this row is the input, held against itself. Such a score says nothing, so it is not shown."""
+        """Return whether this row is the input, scored against itself. That says nothing, so it is not shown."""
         unframed = self.metrics[metric].needs_clear and not self.settings.clear
         return name == INPUT and (self.metrics[metric].against_input or unframed)
 
@@ -104,15 +108,18 @@ class Benchmark:
             raise CasdyfError(f"{name}, on {item['lq_path']}: {error}") from error
 
     def score(self, in_8_bits: bool) -> None:
+        """Run every method on every image, and fill in the entries' scores."""
         self._outcomes.in_8_bits = in_8_bits
         measured = defaultdict(list)  # for each seed of each entry, its values on each image
         for index in track(range(len(self.images)), f"Scoring {self.name}".strip()):
-            item, pictures = self.dataset[index], dict[str, np.ndarray]()
+            item = self.dataset[index]
+            pictures: dict[str, np.ndarray] = {}
             for name, entry in self.entries.items():
                 for seed in range(len(entry.seeds)):
                     outcome = self.outcome(name, index, item, seed)
                     measured[name, seed].append(outcome.values)
-                    entry.reused += outcome.reused
+                    if outcome.reused:
+                        entry.reused += 1
                     pictures.setdefault(name, outcome.picture)
             self.disagreement.append(float(np.abs(deviations(pictures)).mean()))
             # By content: some sets hold a copy of the clear image for each of its hazy versions.
@@ -122,30 +129,41 @@ class Benchmark:
 
     def _summarize(self, metric: Metric, values: list[list[np.ndarray]]) -> None:
         """Fill in the entries' scores, from `values`: those of each image, for each of `seeds()`."""
-        table = np.array([list(map(metric.image_score, seed)) for seed in values], float).T
-        starts = np.cumsum([len(entry.seeds) for entry in self.entries.values()])[:-1]
-        for entry, own in zip(self.entries.values(), np.split(table, starts, 1), strict=True):
+        table = np.array([list(map(metric.image_score, seed)) for seed in values], float).T  # images × seeds
+        for entry, own in self._by_entry(table):
             entry.image_scores[metric.name] = own
         if metric.summarize:
-            names = list({name: None for seed in values for name in metric.set_scores(seed)})
-            counted, resamples = np.arange(len(table)), SET_RESAMPLES
+            names, scores = self._set_statistics(metric, values)
         else:
-            names, counted, resamples = [metric.name], self._defined_images(metric.name, table), RESAMPLES
-
-        def scores(images: np.ndarray) -> np.ndarray:
-            """As names × seeds."""
-            if not metric.summarize:
-                return getattr(np, self.settings.average)(table[images], 0)[None]
-            found = [metric.set_scores([seed[index] for index in images]) for seed in values]
-            return np.array([[own.get(name, math.nan) for own in found] for name in names])
-
-        draws = resample_scenes([self.scenes[index] for index in counted], resamples)
-        draws = track(draws, f"Resampling {metric.name}", resamples) if metric.summarize else draws
-        found = np.array([scores(counted), *(scores(counted[images]) for images in draws)])
-        for entry, own in zip(self.entries.values(), np.split(found, starts, 2), strict=True):
+            names = [metric.name]
+            scores = self._averages(metric, table)
+        for entry, own in self._by_entry(scores):
             entry.set_scores |= zip(names, own[0], strict=True)
             entry.resampled |= zip(names, own[1:].mean(2).T, strict=True)
         self.score_names[metric.name] = names
+
+    def _by_entry(self, array: np.ndarray) -> Iterable[tuple[Entry, np.ndarray]]:
+        """Split an array whose last axis runs over `seeds()` into each entry's part."""
+        starts = np.cumsum([len(entry.seeds) for entry in self.entries.values()])[:-1]
+        return zip(self.entries.values(), np.split(array, starts, -1), strict=True)
+
+    def _averages(self, metric: Metric, table: np.ndarray) -> np.ndarray:
+        """Average the images' scores. Return draws × 1 × seeds: the set itself, then its resamples."""
+        average = getattr(np, self.settings.average)
+        counted = self._defined_images(metric.name, table)
+        resamples = resample_scenes([self.scenes[index] for index in counted], RESAMPLES)
+        draws = chain([counted], (counted[images] for images in resamples))
+        return np.array([average(table[images], 0)[None] for images in draws])
+
+    def _set_statistics(self, metric: Metric, values: list[list[np.ndarray]]) -> tuple[list[str], np.ndarray]:
+        """Run a metric's `summarize` on the set, then on its resamples. Return the names, and draws × names × seeds."""
+        names = list(dict.fromkeys(name for seed in values for name in metric.set_scores(seed)))
+        resamples = track(resample_scenes(self.scenes, SET_RESAMPLES), f"Resampling {metric.name}", SET_RESAMPLES)
+        scores = []
+        for images in chain([np.arange(len(self.images))], resamples):
+            by_seed = [metric.set_scores([seed[index] for index in images]) for seed in values]
+            scores.append([[own.get(name, math.nan) for own in by_seed] for name in names])
+        return names, np.array(scores)
 
     def _defined_images(self, metric: str, table: np.ndarray) -> np.ndarray:
         """Return the images that every method is averaged over: those on which `metric` is defined for all.
@@ -154,14 +172,22 @@ class Benchmark:
         """
         undefined = np.isnan(table)
         left_out = undefined[:, ~undefined.all(0)].any(1)
-        counted = ~left_out | left_out.all()
+        counted = np.ones_like(left_out) if left_out.all() else ~left_out
         for name, entry in self.entries.items():
-            if len(missing := np.flatnonzero(np.isnan(entry.image_scores[metric]).any(1))):
+            missing = np.flatnonzero(np.isnan(entry.image_scores[metric]).any(1))
+            if len(missing):
                 path = self.dataset.hazy.path(self.images[missing[0]])
                 self.notes.append(f"{name} has no {metric} on {len(missing)} of {len(counted)} images, such as {path}.")
         if not counted.all():
             self.notes.append(f"Every method's {metric} is averaged over the other {counted.sum()}.")
         return np.flatnonzero(counted)
+
+
+def _open_dataset(own: SetSettings) -> PairedHazeDataset:
+    backend = {"type": "lmdb" if Path(own.hazy or "").suffix == ".lmdb" else "disk"}
+    options = own.model_dump(include={"split", "filename_tmpl", "filename_tmpl_gt", "bit_depth"}, exclude_none=True)
+    roots = {"dataroot_lq": own.hazy, "dataroot_gt": own.clear}
+    return PairedHazeDataset({**roots, **options, "io_backend": backend, "phase": "test"})
 
 
 def deviations(pictures: dict[str, np.ndarray]) -> np.ndarray:
@@ -174,7 +200,12 @@ def deviations(pictures: dict[str, np.ndarray]) -> np.ndarray:
 def resample_scenes(scenes: Sequence[int], resamples: int) -> Iterable[np.ndarray]:
     """Yield the images' indices for a bootstrap. Scenes are drawn whole, since their hazy versions score alike."""
     numbers = {scene: number for number, scene in enumerate(dict.fromkeys(scenes))}
-    scene_of, count = np.array([numbers[scene] for scene in scenes]), len(numbers)
-    generator, images = np.random.default_rng(0), np.arange(len(scenes))
-    for _ in range(resamples if count > 1 else 0):
-        yield images.repeat(np.bincount(generator.integers(count, size=count), minlength=count)[scene_of])
+    count = len(numbers)
+    if count < 2:
+        return
+    scene_of = np.array([numbers[scene] for scene in scenes])
+    images = np.arange(len(scenes))
+    generator = np.random.default_rng(0)
+    for _ in range(resamples):
+        times_drawn = np.bincount(generator.integers(count, size=count), minlength=count)
+        yield images.repeat(times_drawn[scene_of])

@@ -48,13 +48,15 @@ class SetSettings(Checked):
         given = self.model_dump(include={"labels", "classes", "detector"}, exclude_none=True)
         sections = dict(self.metrics)
         detections = [name for name, section in sections.items() if is_detection(name, section)]
-        for name in detections or [detection.TYPE] * bool(self.labels and detection.TYPE not in sections):
+        if self.labels and not detections and detection.TYPE not in sections:
+            detections = [detection.TYPE]
+        for name in detections:
             section = given | (sections.get(name) or {})
             sections[name] = section if "labels" in section else None
         return sections
 
 
-class Source(Checked):
+class MethodSettings(Checked):
     path: _Texts = Field(min_length=1)
     """A checkpoint, a folder of results, or a built-in name. Several are seeds."""
     network_g: dict[str, Any] | None = None
@@ -63,14 +65,14 @@ class Source(Checked):
     """Average the results on so many flipped copies."""
 
 
-_SourceOrPath = Annotated[Source, BeforeValidator(lambda x: x if isinstance(x, dict) else {"path": x})]
+_SettingsOrPath = Annotated[MethodSettings, BeforeValidator(lambda x: x if isinstance(x, dict) else {"path": x})]
 
 
 class CompareSettings(SetSettings):
     """The keys of a set describe the only one, or else are defaults for those in `sets`."""
 
     sets: dict[str, SetSettings] = Field(default_factory=dict)
-    sources: dict[str, _SourceOrPath] = Field(min_length=1)
+    sources: dict[str, _SettingsOrPath] = Field(min_length=1)
     """By `NAME`, or by `NAME@SET` for one set. Differences are taken from the first."""
     costs: bool = True
     show: _Texts = Field(default_factory=list, max_length=MAX_SHOWN)
@@ -87,14 +89,16 @@ class CompareSettings(SetSettings):
     def names(self) -> list[str]:
         return list(dict.fromkeys(self._name_and_set(key)[0] for key in self.sources))
 
-    def sources_for(self, test_set: str) -> dict[str, Source]:
+    def sources_for(self, test_set: str) -> dict[str, MethodSettings]:
         keyed = {self._name_and_set(key): source for key, source in self.sources.items()}
         chosen = {name: keyed.get((name, test_set), keyed.get((name, None))) for name in self.names()}
         return {name: source for name, source in chosen.items() if source is not None}
 
     def _name_and_set(self, key: str) -> tuple[str, str | None]:
         test_set = max((name for name in self.sets if key.endswith(f"@{name}")), key=len, default=None)
-        return key if test_set is None else key.removesuffix(f"@{test_set}"), test_set
+        if test_set is None:
+            return key, None
+        return key.removesuffix(f"@{test_set}"), test_set
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

@@ -13,16 +13,8 @@ from .scores import Benchmark, Entry
 from .settings import INPUT
 
 OWN_COLUMNS = {"name", "image", "images", "set", "seeds", "source", "average", *(cost.name for cost in fields(Cost))}
-_ACRONYMS = {"psnr", "ssim", "ciede2000", "niqe", "lpips", "brisque", "musiq", "piqe", "dists", "gmsd", "fade"}
-_LABELS = {
-    "ssim_paper": "SSIM (paper)",
-    "ssim_uniform": "SSIM (uniform)",
-    "psnr_input": "PSNR to input",
-    "map50": "mAP50",
-    "crushed": "Crushed %",
-}
 _ARROWS = {"higher": " ↑", "lower": " ↓", None: ""}
-_COSTS = {
+_COSTS = {  # by title: the field of `Cost`, its unit, and its decimals
     "Params (M)": ("parameters", 1e6, 2),
     "GMACs": ("gmacs", 1, 1),
     "ms": ("latency_ms", 1, 0),
@@ -31,6 +23,7 @@ _COSTS = {
 _REPORTED = ["Method, as reported in the paper", "PSNR", "SSIM", "Parameters (M)", "FLOPs (G)"]
 _NOTHING = Cell("–")
 _Filled = tuple[Column, dict[str, Cell]]
+"""A column, and its cells by the names of their rows."""
 
 
 @dataclass
@@ -52,28 +45,28 @@ class Comparison:
 
     def reported(self) -> Sequence[tuple[str, Table]]:
         """Return the figures in Tables I to III of the paper (Wang and He, arXiv 2409.08510). We measured none."""
-        tables, lines = [], list(csv.DictReader(Path(__file__).with_name("reported.csv").read_text().splitlines()))
-        for paper, group in ((x.settings.paper, x.name) for x in self.benchmarks if x.settings.paper):
-            keys = "method", f"{paper} psnr", f"{paper} ssim", "parameters", "flops"
-            columns = [Column(title, group if title in ("PSNR", "SSIM") else "") for title in _REPORTED]
-            tables.append((paper, Table(columns, [[Cell(x[key] or "–") for key in keys] for x in lines if x[keys[1]]])))
+        lines = list(csv.DictReader(Path(__file__).with_name("reported.csv").read_text().splitlines()))
+        tables = []
+        for benchmark in self.benchmarks:
+            if paper := benchmark.settings.paper:
+                keys = "method", f"{paper} psnr", f"{paper} ssim", "parameters", "flops"
+                columns = [Column(title, benchmark.name if title in ("PSNR", "SSIM") else "") for title in _REPORTED]
+                rows = [[Cell(line[key] or "–") for key in keys] for line in lines if line[f"{paper} psnr"]]
+                tables.append((paper, Table(columns, rows)))
         return tables
-
-
-def label(metric: str) -> str:
-    return _LABELS.get(metric, metric.upper() if metric in _ACRONYMS else metric)
 
 
 def caption(benchmark: Benchmark, name: str, index: int) -> str:
     """Format one image's score in the set's leading metric, with the decimals of that metric's column."""
-    metric = benchmark.leading
-    if benchmark.is_own_reference(name, metric):
+    metric = benchmark.metrics[benchmark.leading]
+    if benchmark.is_own_reference(name, metric.name):
         return ""
-    if math.isnan(value := benchmark.entries[name].image_scores[metric][index, 0]):
-        return f"no {label(metric)}"
-    if metric in ("psnr", "psnr_input"):
-        return f"{value:.2f} dB"
-    return f"{label(metric)} {value:.{_decimals(benchmark, metric)}f}"
+    value = benchmark.entries[name].image_scores[metric.name][index, 0]
+    if math.isnan(value):
+        return f"no {metric.label}"
+    if metric.caption:
+        return metric.caption.format(value)
+    return f"{metric.label} {value:.{_decimals(benchmark, metric.name)}f}"
 
 
 def score_table(benchmarks: Sequence[Benchmark], names: Sequence[str], costs: Costs | None, differences: bool) -> Table:
@@ -81,27 +74,30 @@ def score_table(benchmarks: Sequence[Benchmark], names: Sequence[str], costs: Co
     filled: list[_Filled] = []
     for benchmark in benchmarks:
         filled += [_metric_column(benchmark, metric) for metric in benchmark.metrics]
-        filled += [_difference_column(benchmark)] if differences else []
-    for title, (key, unit, decimals) in _COSTS.items() if costs else ():
-        values = {name: getattr(cost, key) for name, cost in (costs.by_name if costs else {}).items()}
-        cells = {name: Cell(_cost(value / unit, decimals)) for name, value in values.items() if value is not None}
-        filled.append((Column(title), cells))
+        if differences:
+            filled.append(_difference_column(benchmark))
+    if costs:
+        filled += _cost_columns(costs)
     return _table([*filled, *_about_methods(benchmarks)], names)
 
 
 def part_tables(benchmark: Benchmark) -> list[Table]:
     """Make a table for each metric that scores the whole set: a row for each part, with differences from the input."""
-    tables, unchanged = [], benchmark.entries[INPUT]
-    for metric in (name for name, metric in benchmark.metrics.items() if metric.summarize):
-        scores, decimals = benchmark.score_names[metric], _decimals(benchmark, metric)
-        columns = {f"{benchmark.name} {label(metric)}".strip(): ["all", *(x[len(metric) + 1 :] for x in scores[1:])]}
-        for name, entry in benchmark.entries.items():
-            columns[name] = [_mean(entry, score, decimals) for score in scores]
-            if entry is not unchanged:
-                columns[f"{name} vs input [95%]"] = [_difference(entry, unchanged, x, decimals) for x in scores]
-        rows = zip(*columns.values(), strict=True)
-        tables.append(Table(list(map(Column, columns)), [list(map(Cell, row)) for row in rows]))
-    return tables
+    return [_part_table(benchmark, name) for name, metric in benchmark.metrics.items() if metric.summarize]
+
+
+def _part_table(benchmark: Benchmark, metric: str) -> Table:
+    scores = benchmark.score_names[metric]
+    decimals = _decimals(benchmark, metric)
+    unchanged = benchmark.entries[INPUT]
+    title = f"{benchmark.name} {benchmark.metrics[metric].label}".strip()
+    columns = {title: ["all", *(score.removeprefix(f"{metric}/") for score in scores[1:])]}
+    for name, entry in benchmark.entries.items():
+        columns[name] = [_mean(entry, score, decimals) for score in scores]
+        if entry is not unchanged:
+            columns[f"{name} vs input [95%]"] = [_difference(entry, unchanged, score, decimals) for score in scores]
+    rows = zip(*columns.values(), strict=True)
+    return Table(list(map(Column, columns)), [list(map(Cell, row)) for row in rows])
 
 
 def summary_lines(benchmarks: Sequence[Benchmark], costs: Costs | None) -> list[dict[str, object]]:
@@ -110,6 +106,7 @@ def summary_lines(benchmarks: Sequence[Benchmark], costs: Costs | None) -> list[
     lines = []
     for benchmark in benchmarks:
         for name, entry in benchmark.entries.items():
+            # Every line starts with all the sets' columns, which fixes their order in the file.
             line: dict[str, object] = {"name": name, **dict.fromkeys(metrics), **leading}
             line |= {metric: entry.mean(metric) for metric in benchmark.metrics}
             keys = f"{benchmark.leading}_difference", "difference_low", "difference_high"
@@ -119,19 +116,22 @@ def summary_lines(benchmarks: Sequence[Benchmark], costs: Costs | None) -> list[
             line["average"] = benchmark.settings.average
             line |= {f"{metric}_std": entry.deviation(metric) for metric in benchmark.metrics}
             line |= {score: entry.mean(score) for score in entry.set_scores}
-            lines.append(line | ({"self_ensemble": copies} if (copies := entry.seeds[0].copies) > 1 else {}))
+            if entry.seeds[0].copies > 1:
+                line["self_ensemble"] = entry.seeds[0].copies
+            lines.append(line)
     return lines
 
 
 def difference_lines(benchmarks: Sequence[Benchmark]) -> list[dict[str, object]]:
     """Return a line for each score and each two names: the later one's difference from the earlier."""
     keys = "set", "score", "name", "from", "difference", "low", "high"
-    return [
-        dict(zip(keys, (benchmark.name, score, name, other, *entry.difference(earlier, score)), strict=True))
-        for benchmark in benchmarks
-        for score in benchmark.entries[INPUT].set_scores
-        for (other, earlier), (name, entry) in combinations(benchmark.entries.items(), 2)
-    ]
+    lines: list[dict[str, object]] = []
+    for benchmark in benchmarks:
+        for score in benchmark.entries[INPUT].set_scores:
+            for earlier, later in combinations(benchmark.entries, 2):
+                difference = benchmark.entries[later].difference(benchmark.entries[earlier], score)
+                lines.append(dict(zip(keys, (benchmark.name, score, later, earlier, *difference), strict=True)))
+    return lines
 
 
 def image_lines(benchmarks: Sequence[Benchmark]) -> list[dict[str, object]]:
@@ -163,18 +163,30 @@ def _metric_column(benchmark: Benchmark, metric: str) -> _Filled:
         if not benchmark.is_own_reference(name, metric):
             rank = order.index(ranked[name]) + 1 if better and name in ranked and len(ranked) > 1 else None
             cells[name] = Cell(_mean(entry, metric, decimals), rank)
-    median = ", median" * (benchmark.settings.average == "median" and not benchmark.metrics[metric].summarize)
-    return Column(label(metric) + median + _ARROWS[better], benchmark.name), cells
+    title = benchmark.metrics[metric].label
+    if benchmark.settings.average == "median" and not benchmark.metrics[metric].summarize:
+        title += ", median"
+    return Column(title + _ARROWS[better], benchmark.name), cells
 
 
 def _difference_column(benchmark: Benchmark) -> _Filled:
-    metric, first = benchmark.leading, benchmark.entries[benchmark.first]
+    metric = benchmark.leading
+    first = benchmark.entries[benchmark.first]
     cells = {
         name: Cell(_difference(entry, first, metric, _decimals(benchmark, metric)))
         for name, entry in benchmark.entries.items()
         if entry is not first and not benchmark.is_own_reference(name, metric)
     }
-    return Column(f"{label(metric)} vs first [95%]", benchmark.name), cells
+    return Column(f"{benchmark.metrics[metric].label} vs first [95%]", benchmark.name), cells
+
+
+def _cost_columns(costs: Costs) -> list[_Filled]:
+    columns = []
+    for title, (key, unit, decimals) in _COSTS.items():
+        values = {name: getattr(cost, key) for name, cost in costs.by_name.items()}
+        cells = {name: Cell(_cost(value / unit, decimals)) for name, value in values.items() if value is not None}
+        columns.append((Column(title), cells))
+    return columns
 
 
 def _mean(entry: Entry, score: str, decimals: int) -> str:
@@ -189,26 +201,36 @@ def _difference(entry: Entry, other: Entry, score: str, decimals: int) -> str:
 
 def _about_methods(benchmarks: Sequence[Benchmark]) -> list[_Filled]:
     """Return the columns of any self-ensembles, and of the numbers of seeds. Where a name's sets differ, give each."""
-    ensembles, seeds = {}, {}
+    ensembles = {}
+    seeds = {}
     for name in {name for benchmark in benchmarks for name in benchmark.entries} - {INPUT}:
-        methods = [x.entries[name].seeds for x in benchmarks if name in x.entries]
-        seeds[name] = _each_or_one([str(len(its)) for its in methods])
-        if any(its[0].copies > 1 for its in methods):
-            ensembles[name] = _each_or_one([str(its[0].copies) for its in methods])
-    return [(Column("Self-ensemble"), ensembles)] * bool(ensembles) + [(Column("Seeds"), seeds)]
+        entries = [benchmark.entries[name] for benchmark in benchmarks if name in benchmark.entries]
+        seeds[name] = _each_or_one([len(entry.seeds) for entry in entries])
+        copies = [entry.seeds[0].copies for entry in entries]
+        if max(copies) > 1:
+            ensembles[name] = _each_or_one(copies)
+    if ensembles:
+        return [(Column("Self-ensemble"), ensembles), (Column("Seeds"), seeds)]
+    return [(Column("Seeds"), seeds)]
 
 
-def _each_or_one(texts: list[str]) -> Cell:
-    return Cell(" / ".join(texts if len(set(texts)) > 1 else texts[:1]))
+def _each_or_one(counts: list[int]) -> Cell:
+    shown = counts if len(set(counts)) > 1 else counts[:1]
+    return Cell(" / ".join(map(str, shown)))
 
 
 def _cost(value: float, decimals: int) -> str:
     """Give a small cost more decimals, for two significant digits."""
-    return f"{value:.{max(decimals, 1 - math.floor(math.log10(value))) if value > 0 else decimals}f}"
+    if value > 0:
+        decimals = max(decimals, 1 - math.floor(math.log10(value)))
+    return f"{value:.{decimals}f}"
 
 
 def _decimals(benchmark: Benchmark, metric: str) -> int:
-    """Choose the decimals: two for PSNR and percentages, four for scores such as SSIM, and more for tiny ones."""
+    """Return the metric's own decimals. By default, large scores get two, and small ones four or more."""
+    own = benchmark.metrics[metric].decimals
+    if own is not None:
+        return own
     values = [entry.mean(metric) for entry in benchmark.entries.values()]
     largest = max((abs(value) for value in values if math.isfinite(value)), default=0) or 1
-    return 2 if largest >= 2 or metric == "crushed" else max(4, 2 - math.floor(math.log10(largest)))
+    return 2 if largest >= 2 else max(4, 2 - math.floor(math.log10(largest)))
