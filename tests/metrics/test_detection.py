@@ -521,7 +521,7 @@ def test_in_training_detection_scores_its_own_set_and_chooses_the_best_checkpoin
     metrics = {"map50": {"labels": "voc", "sets": ["photos"]}, "psnr": {}}
     training = {"total_iter": 1, "pixel_opt": {"type": "L1Loss"}}
     train(opt=write_options(metrics, datasets=datasets, train=training), base=["logger:use_tb_logger=false"])
-    assert known.calls == 2
+    assert known.calls == 4  # two images, at step 0 and at the end
     assert re.search(r"Validation photos\s+# map50: [\d.]+\s+Best.*\s+# map50/", log.text)
     assert re.search(r"Validation b\s+# psnr", log.text)
     assert Path("experiments/run/models/net_g_best.pth").exists()

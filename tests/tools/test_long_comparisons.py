@@ -73,7 +73,8 @@ def runs(monkeypatch):
 
 
 def compare(arguments, out="out"):
-    done = casdyf("compare", *SET, "--no-costs", "-o", out, *arguments.split())
+    costs = [] if "--costs" in arguments else ["--no-costs"]
+    done = casdyf("compare", *SET, *costs, "-o", out, *arguments.split())
     assert done.exit_code == 0, done.output
     return done.stdout
 
