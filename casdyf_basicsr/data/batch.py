@@ -23,22 +23,19 @@ class DeviceBatch:
 
     def feed(self, streams: Mapping[str, Batch], joined: Collection[str]) -> bool:
         """Copy `streams` to the device, and return whether that took new memory. Those in `joined` must be paired."""
-        self._by_size = {}
-        for key in joined:
-            hazy, clear = streams[key]["lq"], streams[key]["gt"]
-            if hazy.shape != clear.shape:
-                raise CasdyfError(f"A batch's lq is {tuple(hazy.shape)} but its gt is {tuple(clear.shape)}.")
-            self._by_size.setdefault(hazy.shape[1:], []).append(key)
+        self._by_size = _by_crop_size(streams, joined)
         given = [x for x in tree_leaves(dict(streams)) if isinstance(x, Tensor)]
         is_new = [x.shape for x in given] != [x.shape for x in self._tensors]
         if is_new:
-            self._tensors = [
-                torch.empty(x.shape, dtype=None if x.is_floating_point() else x.dtype, device=self.device)
-                for x in given
-            ]
+            self._tensors = [self._place_for(tensor) for tensor in given]
         places = iter(self._tensors)
         self.streams = tree_map_only(Tensor, lambda x: next(places).copy_(x, non_blocking=True), dict(streams))
         return is_new
+
+    def _place_for(self, tensor: Tensor) -> Tensor:
+        """Return memory on the device for `tensor`. Floating-point values get PyTorch's default dtype."""
+        dtype = None if tensor.is_floating_point() else tensor.dtype
+        return torch.empty(tensor.shape, dtype=dtype, device=self.device)
 
     def parts(self, micro_batches: int) -> Iterator[tuple[Batch, float]]:
         """Yield what goes through the network at once, each with the number to divide its losses by.
@@ -49,11 +46,25 @@ class DeviceBatch:
         for index in range(micro_batches):
             streams = _chunk(self.streams, index, micro_batches)
             for keys, count in zip(self._by_size.values(), counts, strict=True):
-                yield _joined([streams[key] for key in keys]) | streams, micro_batches * sum(counts) / count
+                part = _joined([streams[key] for key in keys]) | streams
+                divisor = micro_batches * sum(counts) / count
+                yield part, divisor
+
+
+def _by_crop_size(streams: Mapping[str, Batch], joined: Collection[str]) -> dict[torch.Size, list[str]]:
+    """Group the keys in `joined` by the shape of their streams' images."""
+    groups: dict[torch.Size, list[str]] = {}
+    for key in joined:
+        hazy = streams[key]["lq"]
+        clear = streams[key]["gt"]
+        if hazy.shape != clear.shape:
+            raise CasdyfError(f"A batch's lq is {tuple(hazy.shape)} but its gt is {tuple(clear.shape)}.")
+        groups.setdefault(hazy.shape[1:], []).append(key)
+    return groups
 
 
 def _chunk(value: Any, index: int, chunks: int) -> Any:
-    """`default_collate` gives a tensor, a list of strings, or a dict or list of those."""
+    """Return one micro-batch of a collated value: a tensor, a list of strings, or a dict or list of those."""
     if isinstance(value, Mapping):
         return {key: _chunk(item, index, chunks) for key, item in value.items()}
     if not isinstance(value, list | tuple) and not (isinstance(value, Tensor) and value.ndim):
@@ -64,7 +75,7 @@ def _chunk(value: Any, index: int, chunks: int) -> Any:
 
 
 def _joined(batches: Sequence[Batch]) -> Batch:
-    """Concatenate the entries that all have, in one shape."""
+    """Concatenate the batches. An entry is left out unless all of them have it, with the same shape."""
     if len(batches) == 1:
         return batches[0]
     joined: Batch = {}

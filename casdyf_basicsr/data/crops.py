@@ -38,9 +38,13 @@ def _resized(images: list[np.ndarray], height: int, width: int) -> list[np.ndarr
 
 
 def _crop(images: list[np.ndarray], height: int, width: int) -> list[np.ndarray]:
-    spare_rows, spare_columns = images[0].shape[0] - height, images[0].shape[1] - width
-    top, left = random.randint(0, max(spare_rows, 0)), random.randint(0, max(spare_columns, 0))
+    """Cut the same random window out of each image. Images that are too small for it are extended by reflection."""
+    spare_rows = images[0].shape[0] - height
+    spare_columns = images[0].shape[1] - width
+    top = random.randint(0, max(spare_rows, 0))
+    left = random.randint(0, max(spare_columns, 0))
     crops = [image[top : top + height, left : left + width] for image in images]
     if min(spare_rows, spare_columns) >= 0:
         return crops
-    return [np.pad(crop, ((0, max(-spare_rows, 0)), (0, max(-spare_columns, 0)), (0, 0)), "reflect") for crop in crops]
+    padding = ((0, max(-spare_rows, 0)), (0, max(-spare_columns, 0)), (0, 0))
+    return [np.pad(crop, padding, "reflect") for crop in crops]

@@ -42,7 +42,10 @@ def relative_depth(depth: np.ndarray, path: Path | str) -> np.ndarray:
 
 
 def _without_marks(stored: np.ndarray) -> np.ndarray:
-    """Put NaN for a sensor's marks of "nothing seen": 0 and the type's top, unless the other values run up to them."""
+    """Return the map in float32, with NaN where the sensor saw nothing.
+
+    Sensors mark such pixels with 0 or with the type's largest value. Either is a true depth if other values come near.
+    """
     depth = stored.astype(np.float32)
     top = 255 if stored.dtype == np.uint8 else 65535  # wider types get that mark from a 16-bit file
     others = depth[np.isfinite(depth) & (depth > 0) & (depth != top)]

@@ -48,9 +48,14 @@ class SimpleHaze(HazeMaker):
     def _beta(self, drawn: float, version: int) -> float:
         """Turn a uniform draw from [0, 1] into a scattering coefficient, as `beta_draw` says."""
         settings = self.photos.settings
-        places = {"uniform": drawn, "squared": drawn**2, "even": version / max(settings.hazes_per_image - 1, 1)}
+        if settings.beta_draw == "even":
+            share = version / max(settings.hazes_per_image - 1, 1)
+        elif settings.beta_draw == "squared":
+            share = drawn**2
+        else:
+            share = drawn
         least, most = settings.beta
-        return least + (most - least) * places[settings.beta_draw]
+        return least + (most - least) * share
 
 
 def simple_haze(clear: Tensor, depth: Tensor, beta: float, airlight: float) -> dict[str, Tensor]:
@@ -62,6 +67,7 @@ def simple_haze(clear: Tensor, depth: Tensor, beta: float, airlight: float) -> d
 
 
 def random_depth(generator: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
+    """Return a smooth H×W depth map, whose largest value is 1."""
     knots = generator.uniform(0.2, 1, (4, 4)).astype(np.float32)
     depth = cv2.resize(knots, (size[1], size[0]), interpolation=cv2.INTER_CUBIC).clip(0)
     return depth / depth.max()

@@ -14,7 +14,8 @@ from ..images import to_tensor
 from .paired_dataset import PairedHazeDataset
 from .sources import Source, for_each
 
-_EDGES_SIZE, _TWIN_SIZE = (64, 64), (32, 32)
+_EDGES_SIZE = (64, 64)
+_THUMBNAIL_SIZE = (32, 32)
 _FLAT = 1e-4
 # Different scenes agree by about 0, and Dense-Haze's thickest haze still agrees with its clear image by about 0.2.
 _LEAST_AGREEMENT = 0.1
@@ -56,28 +57,36 @@ def compare(hazy_path: str, hazy: Edges, clear_path: str, clear: Edges) -> Liken
 
 
 def different_scenes(pairs: Sequence[Likeness]) -> list[Likeness]:
+    """Return the pairs whose edges agree too little for both images to show one scene."""
     usual = median(pair.agreement for pair in pairs) if pairs else 0
     return [pair for pair in pairs if pair.agreement < max(_LEAST_AGREEMENT, _LEAST_SHARE_OF_USUAL * usual)]
 
 
 def look_swapped(pairs: Sequence[Likeness]) -> bool:
+    """Return whether most hazy images have more contrast than their clear ones."""
     return bool(pairs) and median(pair.contrast for pair in pairs) > 1.05
 
 
 def thumbnail(rgb: np.ndarray) -> Tensor:
-    return to_tensor(cv2.resize(rgb, _TWIN_SIZE, interpolation=cv2.INTER_AREA)).flatten()
+    return to_tensor(cv2.resize(rgb, _THUMBNAIL_SIZE, interpolation=cv2.INTER_AREA)).flatten()
 
 
 def twins(images: Iterable[tuple[str, Tensor]], others: Mapping[str, Tensor]) -> Iterator[tuple[str, str]]:
-    """Yield each image's name with that of its twin, whose thumbnail differs by under a tenth of its contrast."""
+    """Yield the name of each image that has a copy among `others`, with that copy's name.
+
+    A copy's thumbnail differs from the image's by less than a tenth of its contrast.
+    """
     if not others:
         return
-    names, known = list(others), torch.stack(list(others.values()))
-    lengths = known.square().sum(1)
+    names = list(others)
+    known = torch.stack(list(others.values()))
+    squared_norms = known.square().sum(1)
     for name, small in images:
-        nearest = int((lengths - 2 * (known @ small)).argmin())
+        # This is the squared distance to each known thumbnail, but for a term that is the same for all.
+        nearest = int((squared_norms - 2 * (known @ small)).argmin())
         contrast = small.view(3, -1).var(1).mean().sqrt()
-        if (known[nearest] - small).square().mean().sqrt() <= 0.1 * contrast + 0.5 / 255:
+        difference = (known[nearest] - small).square().mean().sqrt()
+        if difference <= 0.1 * contrast + 0.5 / 255:
             yield name, names[nearest]
 
 

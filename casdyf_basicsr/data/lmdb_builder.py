@@ -18,7 +18,7 @@ _SLACK_PER_FILE = 2**16  # pages are up to this large
 
 
 def build_lmdb(folder: Path, target: Path) -> int:
-    """Store each image as it is on disk, after checking that it decodes. Returns their number."""
+    """Store each image as it is on disk, after checking that it decodes. Return their number."""
     if target.suffix != ".lmdb":
         raise CasdyfError(f"{target} must end in .lmdb, as BasicSR requires.")
     if target.exists():
@@ -38,6 +38,7 @@ def build_lmdb(folder: Path, target: Path) -> int:
 
 
 def _check_keys(source: Source) -> None:
+    """Refuse names that can't be keys, or that would share one."""
     owners: dict[bytes, str] = {}
     for name in source.names:
         key = lmdb_key(name)
@@ -54,7 +55,8 @@ def _fill(folder: Path, source: Source) -> None:
         return content, f"{name} ({height},{width},{channels}) 1\n"
 
     size = 2**24 + sum((source.root / name).stat().st_size + _SLACK_PER_FILE for name in source.names)
-    lines, loaded = [], for_each(load, source.names, f"Storing {len(source.names)} images")
+    lines = []
+    loaded = for_each(load, source.names, f"Storing {len(source.names)} images")
     with lmdb.open(str(folder), map_size=size, sync=False) as database:
         while files := list(islice(loaded, _FILES_PER_COMMIT)):
             with database.begin(write=True) as transaction:

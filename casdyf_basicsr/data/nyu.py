@@ -1,7 +1,7 @@
 """NYU-Depth-v2 (Silberman et al., 2012), from which ITS and SOTS indoor were made: its file, and its test scenes."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,8 @@ class MatSource(Source):
     def __init__(self, root: Path) -> None:
         self.root = root
         with self._opened() as file:
-            images, depths = file["images"], file["depths"]
+            images = file["images"]
+            depths = file["depths"]
             if images.dtype != np.uint8 or depths.ndim != 3 or images.shape != (len(depths), 3, *depths.shape[1:]):
                 raise ValueError(f"its images are {images.shape} of {images.dtype}, and its depths {depths.shape}")
             super().__init__(root, [f"{number}.png" for number in range(1, len(images) + 1)])
@@ -65,16 +66,21 @@ def signature(rgb: np.ndarray) -> np.ndarray:
 def sots_scenes(source: Source, names: Sequence[str]) -> set[str]:
     """Return those of `names` that show a scene of SOTS indoor, whatever their size and compression, or mirrored."""
     signatures = np.load(SOTS_SIGNATURES).reshape(-1, 9, 12)
-    known = np.stack([_unit(x) for x in (*signatures, *signatures[:, :, ::-1])])
+    mirrored = signatures[:, :, ::-1]
+    known = np.stack([_unit(grid) for grid in (*signatures, *mirrored)])
 
     def is_known(name: str) -> bool:
-        with suppress(CasdyfError):  # a damaged file is reported when it is used
-            return (known @ _unit(signature(source.rgb(name)))).max() > _SAME_SCENE
-        return False
+        try:
+            rgb = source.rgb(name)
+        except CasdyfError:  # a damaged file is reported when it is used
+            return False
+        correlations = known @ _unit(signature(rgb))
+        return correlations.max() > _SAME_SCENE
 
     return {name for name, is_sots in for_each(is_known, names, f"Looking for SOTS indoor in {source.root}") if is_sots}
 
 
 def _unit(grid: np.ndarray) -> np.ndarray:
+    """Return `grid` as a vector of mean 0 and length 1, so that the dot product of two is their correlation."""
     centred = grid.ravel() - grid.mean()
     return centred / (np.linalg.norm(centred) + 1e-6)

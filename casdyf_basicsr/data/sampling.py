@@ -22,9 +22,9 @@ Side = tuple[Source, Sequence[str]]
 @dataclass
 class SampledFiles:
     count: int = 0
-    """Of those that could be read."""
+    """How many of the sampled files could be read."""
     used_bits: dict[str, int] = field(default_factory=dict)
-    """By path, for the 16-bit files."""
+    """How many bits each 16-bit file uses, by its path."""
     with_more_bands: list[str] = field(default_factory=list)
 
     @classmethod
@@ -68,7 +68,8 @@ def settle_format(sides: Sequence[Side], settings: HazeSettings) -> list[str]:
 def spread(names: Sequence[str]) -> list[str]:
     """Return a few of `names`, evenly spaced from the first to the last."""
     last = len(names) - 1
-    return list(dict.fromkeys(names[last * at // (_SAMPLED_FILES - 1)] for at in range(_SAMPLED_FILES)))
+    indices = [last * number // (_SAMPLED_FILES - 1) for number in range(_SAMPLED_FILES)]
+    return list(dict.fromkeys(names[index] for index in indices))
 
 
 def _spread_photos(sides: Sequence[Side]) -> Iterator[tuple[str, Photo]]:

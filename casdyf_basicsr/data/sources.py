@@ -31,14 +31,17 @@ _opening = Lock()
 
 
 class Source(ABC):
+    """The images under one root, by their names. A subclass says how to read a file's bytes."""
+
     def __init__(self, root: Path, names: list[str]) -> None:
         if not names:
             raise CasdyfError(f"{root} holds no images. {_LAYOUT}.")
-        self.root, self.names = root, names
+        self.root = root
+        self.names = names
         self.bit_depth = 16
         """How many bits of a 16-bit file are in use. `rgb` scales them to all 16."""
         self._kept = torch.empty(0, dtype=torch.uint8)
-        self._places: dict[str, tuple[int, tuple[int, ...], np.dtype]] = {}
+        self._places: dict[str, tuple[int, tuple[int, ...], np.dtype]] = {}  # offset in `_kept`, shape and dtype
 
     @abstractmethod
     def content(self, name: str) -> bytes: ...
@@ -67,6 +70,7 @@ class Source(ABC):
         return stretched(photo.rgb, self.bit_depth)
 
     def rgb(self, name: str) -> np.ndarray:
+        """Return the H×W×3 image, from memory if `keep_decoded` has it."""
         if name not in self._places:
             return self.decoded(name)
         offset, shape, dtype = self._places[name]
@@ -74,13 +78,18 @@ class Source(ABC):
 
     def keep_decoded(self, names: Iterable[str]) -> None:
         """Decode `names` into one tensor, which workers share under both fork and spawn."""
-        names, images, places, size = list(dict.fromkeys(names)), [], {}, 0
+        names = list(dict.fromkeys(names))
+        images = []
+        places = {}
+        size = 0
         for name, image in for_each(self.rgb, names, f"Decoding {self.root}"):
             places[name] = (size, image.shape, image.dtype)
             images.append(image.reshape(-1).view(np.uint8))
-            if (size := size + image.nbytes) > MAX_KEPT_BYTES:
+            size += image.nbytes
+            if size > MAX_KEPT_BYTES:
                 raise CasdyfError(f"{self.root} is over {MAX_KEPT_BYTES >> 30} GiB decoded: set keep_decoded: false.")
-        self._kept, self._places = torch.from_numpy(np.concatenate(images)), places
+        self._kept = torch.from_numpy(np.concatenate(images))
+        self._places = places
 
 
 class FolderSource(Source):
@@ -101,7 +110,8 @@ class LmdbSource(Source):
         if not (root / "data.mdb").is_file() or not (root / META_FILE).is_file():
             raise CasdyfError(f"{root} lacks data.mdb or {META_FILE}: build it with `casdyf lmdb`, or use type disk.")
         lines = (root / META_FILE).read_text("utf-8-sig", "surrogateescape").split("\n")
-        super().__init__(root, sorted((line.rsplit(" (", 1)[0] for line in lines if line.strip()), key=natural_key))
+        names = [line.rsplit(" (", 1)[0] for line in lines if line.strip()]  # a line is `1.png (460,620,3) 1`
+        super().__init__(root, sorted(names, key=natural_key))
         self._real_root = root.resolve()
 
     def content(self, name: str) -> bytes:
@@ -116,7 +126,7 @@ class LmdbSource(Source):
 
     @contextmanager
     def briefly(self) -> Iterator[None]:
-        """While we hold the handle, BasicSR's own data sets can't open this database."""
+        """Close the database if the block opened it. While it is open here, BasicSR's own data sets can't open it."""
         was_open = self._real_root in _handles
         try:
             yield

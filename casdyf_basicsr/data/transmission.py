@@ -30,13 +30,18 @@ class Transmissions:
     def read(self, hazy_name: str, hazy: np.ndarray) -> np.ndarray:
         """Return the H×W×1 map of that image."""
         name = self.names[hazy_name]
-        stored, path = self.source.rgb(name), self.source.path(name)
+        stored = self.source.rgb(name)
+        path = self.source.path(name)
         if stored.shape != hazy.shape:
-            sizes = ["{1}×{0}".format(*image.shape) for image in (stored, hazy)]
-            raise CasdyfError(f"{path} is {sizes[0]}, but its hazy image {hazy_name} is {sizes[1]}.")
+            raise CasdyfError(f"{path} is {_size_of(stored)}, but its hazy image {hazy_name} is {_size_of(hazy)}.")
         if not np.array_equal(stored[..., 0], stored[..., 2]):
             raise CasdyfError(f"{path} is in colour; a transmission map has one value for each pixel.")
         return stored[..., :1]
+
+
+def _size_of(image: np.ndarray) -> str:
+    height, width = image.shape[:2]
+    return f"{width}×{height}"
 
 
 def fit_airlight(*hazy_clear_and_t: np.ndarray) -> Tensor:

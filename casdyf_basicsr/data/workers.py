@@ -36,7 +36,8 @@ class Workers:
         signal_handling._remove_worker_pids(id(self._batches))
         self._batches._worker_pids_set = False
         self._ready: queue.Queue[Any] = queue.Queue(1)
-        self._closing, self._closed = threading.Event(), threading.Event()
+        self._closing = threading.Event()
+        self._closed = threading.Event()
         for job in (self._receive, self._ask_to_exit):  # both now, since no thread can start at exit
             threading.Thread(target=job, daemon=True).start()
         atexit.register(self.close)
@@ -84,11 +85,11 @@ class Workers:
     def _enqueue(self, batch: Any) -> None:
         while not self._closing.is_set():
             with suppress(queue.Full):
-                return self._ready.put(batch, timeout=_POLL_SECONDS)
-        return None
+                self._ready.put(batch, timeout=_POLL_SECONDS)
+                return
 
     def _ask_to_exit(self) -> None:
-        """In a thread, since PyTorch waits for ever for a lock that a dead or frozen worker holds."""
+        """Shut the workers down. It has a thread, since PyTorch waits for ever for a lock that a dead worker holds."""
         self._closing.wait()
         self._batches._shutdown_workers()
         self._closed.set()

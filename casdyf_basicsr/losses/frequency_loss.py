@@ -11,8 +11,8 @@ from .term import at_size_of
 class MultiScaleFrequencyLoss(nn.Module):
     """L1 on the pixels plus `frequency_weight` × L1 on the spectrum, summed over a network's outputs."""
 
-    all_scales = True
-    graphs = True
+    all_scales = True  # `pred` is the list of the network's scales
+    graphs = True  # it never waits for the GPU, so a CUDA graph can capture it
 
     def __init__(self, loss_weight: float = 1.0, frequency_weight: float = 0.1) -> None:
         super().__init__()

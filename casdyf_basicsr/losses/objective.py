@@ -25,42 +25,62 @@ class Objective(nn.Module):
         """A loss that is not yet a `Term` counts as `pixel_opt`. `gan_loss` is left to the model to compute."""
         super().__init__()
         terms = [loss if isinstance(loss, Term) else Term(loss) for loss in losses]
-        self.terms, self.gan_loss = nn.ModuleList(terms), gan_loss
+        self.terms = nn.ModuleList(terms)
+        self._terms = terms  # the same, with their type
+        self.gan_loss = gan_loss
         self.names = [name for term in terms for name in term.names]
         self.graphs = all(term.graphs for term in terms)
-        self._terms, self._reported = terms, False
-        described = [f"{' + '.join(term.names)} ({type(term.loss).__name__})" for term in terms]
-        self.summary = " + ".join(described + [f"l_g_gan ({type(gan_loss).__name__})"] * (gan_loss is not None))
+        self.summary = _summary(terms, gan_loss)
+        self._has_logged_outputs = False
+        self._refuse_shared_curves()
+
+    def _refuse_shared_curves(self) -> None:
         for name, uses in Counter(self.names).items():
             if uses > 1:
-                keys = " and ".join(f"train.{term.key}" for term in terms if name in term.names)
+                keys = " and ".join(f"train.{term.key}" for term in self._terms if name in term.names)
                 raise CasdyfError(f"{keys} would share the curve {name}. Rename one.")
 
     def forward(self, images: list[Tensor], clear: Tensor, hazy: Tensor, named: Named | None = None) -> list[Tensor]:
-        """`images` are the network's, and end with the result."""
+        """Return a value for each of `names`. `images` are the network's scales, and end with the result."""
         named = named or Named()
         named = Named({"result": images[-1], **named.outputs}, named.targets)
         values = [value for term in self.terms for value in term(images, clear, hazy, named)]
-        if not self._reported:
-            self._report(images, named)
-            self._reported = True
+        if not self._has_logged_outputs:
+            self._log_outputs(images, named)
+            self._has_logged_outputs = True
         return values
 
-    def _report(self, images: list[Tensor], named: Named) -> None:
+    def _log_outputs(self, images: list[Tensor], named: Named) -> None:
         """Say what each output was taken for, since only the user knows whether that is right."""
         outputs = {**named.outputs, "result": images if len(images) > 1 else images[0]}
         logger.info(f"Outputs: {'; '.join(f'{name} is {shape_of(x)}' for name, x in outputs.items())}.")
-        read = {name for term in self._terms for name in (term.settings.output, *term.further_outputs(named))}
-        for name in [name for name in named.outputs if name not in {*read, "result"}]:
-            logger.warning(f"No loss reads the output {name}. To train on it, give a term `output: {name}`.")
+        read = {"result"}
+        for term in self._terms:
+            read.add(term.settings.output)
+            read.update(term.further_outputs(named))
+        for name in named.outputs:
+            if name not in read:
+                logger.warning(f"No loss reads the output {name}. To train on it, give a term `output: {name}`.")
+
+
+def _summary(terms: list[Term], gan_loss: nn.Module | None) -> str:
+    """Return the sum as the log shows it, such as `l_pix (L1Loss) + l_g_gan (GANLoss)`."""
+    parts = [f"{' + '.join(term.names)} ({type(term.loss).__name__})" for term in terms]
+    if gan_loss is not None:
+        parts.append(f"l_g_gan ({type(gan_loss).__name__})")
+    return " + ".join(parts)
 
 
 def build_objective(sections: Mapping[str, Mapping[str, Any]], adversarial: bool = False) -> Objective:
     """Build the `train.*_opt` sections, and leave the random number generator as it was."""
-    sections, terms = dict(sections), []
+    sections = dict(sections)
+    terms = []
+    gan_loss = None
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*deprecated", module="torchvision")  # how BasicSR asks for VGG
-        gan_loss = _build("gan_opt", *read_gan_loss(sections.pop("gan_opt"))) if adversarial else None
+        if adversarial:
+            kind, arguments = read_gan_loss(sections.pop("gan_opt"))
+            gan_loss = _build("gan_opt", kind, arguments)
         for key, section in sections.items():
             kind, arguments, settings = read_term(key, section)
             terms.append(Term(_build(key, kind, arguments), key, settings))

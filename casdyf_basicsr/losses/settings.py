@@ -51,11 +51,8 @@ def read_term(key: str, section: object) -> tuple[Any, Section, TermSettings]:
     at = f"train.{key}"
     kind, arguments = _class_and_arguments(section, at)
     inputs = Inputs.of(kind, at)
-    parameters = inspect.signature(kind).parameters
-    theirs = set(parameters)
-    if kind.__init__ is not Module.__init__ and any(p.kind == p.VAR_KEYWORD for p in parameters.values()):
-        theirs.add("loss_weight")
-    ours = {name: arguments.pop(name) for name in TermSettings.model_fields.keys() - theirs if name in arguments}
+    left_to_us = TermSettings.model_fields.keys() - _keys_taken_by(kind)
+    ours = {name: arguments.pop(name) for name in left_to_us if name in arguments}
     check_arguments(kind, arguments, at)
     if arguments.get("reduction") == "none":
         raise CasdyfError(f"{at}.reduction: a term must give one number, so use mean or sum")
@@ -64,13 +61,26 @@ def read_term(key: str, section: object) -> tuple[Any, Section, TermSettings]:
     return kind, arguments, check(TermSettings, ours, at)
 
 
+def _keys_taken_by(kind: Any) -> set[str]:
+    """Return the names of a loss's arguments. One with `**kwargs` is taken to pass `loss_weight` on to its parent."""
+    parameters = inspect.signature(kind).parameters
+    keys = set(parameters)
+    has_kwargs = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
+    if has_kwargs and kind.__init__ is not Module.__init__:
+        keys.add("loss_weight")
+    return keys
+
+
 def loss_faults(sections: Mapping[str, object], adversarial: bool = False) -> list[str]:
     """Return what is wrong with `LossSettings.losses`, without building or downloading anything."""
-    faults, terms = Faults(), dict(sections)
+    if not sections and not adversarial:
+        return ["train.pixel_opt: a run needs at least one loss term"]
+    faults = Faults()
+    terms = dict(sections)
     if adversarial:
         with faults.noted():
             read_gan_loss(terms.pop("gan_opt", None))
     for key, section in terms.items():
         with faults.noted():
             read_term(key, section)
-    return faults.found if sections or adversarial else ["train.pixel_opt: a run needs at least one loss term"]
+    return faults.found

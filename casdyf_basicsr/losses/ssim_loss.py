@@ -10,13 +10,16 @@ from ..utils.precision import in_float32
 
 
 class _Dissimilarity(nn.Module):
+    """What both losses share: the Gaussian window, and the check that it fits the images."""
+
     window: Tensor
 
     def __init__(self, loss_weight: float = 1.0, win_size: int = 11, win_sigma: float = 1.5) -> None:
         super().__init__()
         if not isinstance(win_size, int) or win_size < 3 or win_size % 2 == 0 or win_sigma <= 0:
             raise ValueError("win_size must be odd, from 3 up, and win_sigma above 0")
-        self.loss_weight, self.win_size = loss_weight, win_size
+        self.loss_weight = loss_weight
+        self.win_size = win_size
         window = pytorch_msssim.SSIM(win_size=win_size, win_sigma=win_sigma, channel=1).win
         self.register_buffer("window", window, persistent=False)  # or each call would copy it to the GPU
 

@@ -28,17 +28,20 @@ class ContrastiveLoss(nn.Module):
         from basicsr.archs.vgg_arch import VGGFeatureExtractor  # slow, and CasDyF-Net alone doesn't need it
 
         super().__init__()
-        self.loss_weight, self.layer_weights = loss_weight, dict(layer_weights)
+        self.loss_weight = loss_weight
+        self.layer_weights = dict(layer_weights)
         self.vgg = VGGFeatureExtractor(list(layer_weights), vgg_type, use_input_norm)
 
     def forward(self, pred: Tensor, target: Tensor, hazy: Tensor) -> Tensor:
         result = self.vgg(pred)
         with torch.no_grad():
-            positive, negative = self.vgg(target), self.vgg(hazy)
-        ratios = [
-            weight * F.l1_loss(result[layer], positive[layer]) / (F.l1_loss(result[layer], negative[layer]) + _EPSILON)
-            for layer, weight in self.layer_weights.items()
-        ]
+            positive = self.vgg(target)
+            negative = self.vgg(hazy)
+        ratios = []
+        for layer, weight in self.layer_weights.items():
+            to_clear = F.l1_loss(result[layer], positive[layer])
+            to_hazy = F.l1_loss(result[layer], negative[layer])
+            ratios.append(weight * to_clear / (to_hazy + _EPSILON))
         return self.loss_weight * torch.stack(ratios).sum()
 
 
@@ -59,6 +62,7 @@ class VGG16Loss(nn.Module):
     def forward(self, pred: Tensor, target: Tensor) -> Tensor:
         errors = []
         for stage in self.stages:
-            pred, target = stage(pred), stage(target)
+            pred = stage(pred)
+            target = stage(target)
             errors.append(F.mse_loss(pred, target))
         return self.loss_weight * torch.stack(errors).mean()

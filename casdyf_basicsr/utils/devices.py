@@ -26,11 +26,12 @@ def pick_device(name: str = "auto") -> torch.device:
         return torch.device("cuda" if not fault and torch.cuda.is_available() else "cpu")
     try:
         device = torch.device(name)
-        if device.type == "cuda" and (fault := gpu_fault(device.index or 0)):
+        fault = gpu_fault(device.index or 0) if device.type == "cuda" else None
+        if fault:
             raise CasdyfError(fault)
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise CasdyfError(f"Cannot use the device {name!r}: {one_line(error).partition('. ')[0]}") from error
+        raise CasdyfError(f"Cannot use the device {name!r}: {_first_sentence(error)}") from error
 
 
 def gpu_fault(index: int = 0) -> str | None:
@@ -43,7 +44,7 @@ def gpu_fault(index: int = 0) -> str | None:
             _run_a_kernel(index)
             return None
         except (RuntimeError, AssertionError) as error:
-            cause = one_line(error).partition(". ")[0]
+            cause = _first_sentence(error)
     if not (seen or _driver_reports_a_gpu()):
         return None
     fault = f"PyTorch {torch.__version__} cannot use the GPU ({cause})."
@@ -51,8 +52,12 @@ def gpu_fault(index: int = 0) -> str | None:
     return f"{fault} {_REMEDY}" if wrong_build else fault
 
 
+def _first_sentence(error: Exception) -> str:
+    return one_line(error).partition(". ")[0]
+
+
 def _run_a_kernel(index: int) -> None:
-    """On a card that is too old for the build, `is_available` is true and only this fails."""
+    """Compute on the GPU. On a card that is too old for the build, `is_available` is true and only this fails."""
     torch.ones(1, device=f"cuda:{index}").add(1).item()
 
 

@@ -16,7 +16,8 @@ class FaultsError(CasdyfError):
 
     def __init__(self, faults: list[str], source: str = "") -> None:
         super().__init__(faults, source)
-        self.faults, self.source = faults, source
+        self.faults = faults
+        self.source = source
 
     def __str__(self) -> str:
         text = self.faults[0] if len(self.faults) == 1 else "\n  ".join([f"{len(self.faults)} faults:", *self.faults])
@@ -30,7 +31,9 @@ class Faults:
         self.found: list[str] = []
 
     def add(self, *faults: str) -> None:
-        self.found += [fault for fault in dict.fromkeys(faults) if fault not in self.found]
+        for fault in faults:
+            if fault not in self.found:
+                self.found.append(fault)
 
     @contextmanager
     def noted(self, at: str = "") -> Iterator[None]:

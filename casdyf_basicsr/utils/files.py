@@ -12,6 +12,7 @@ from uuid import uuid4
 from .errors import CasdyfError
 
 PARTIAL_PREFIX = ".partial-"
+_ENDING_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]  # Windows has no SIGHUP
 
 
 @contextmanager
@@ -34,8 +35,9 @@ def replacing(path: Path) -> Iterator[Path]:
 @contextmanager
 def clean_exit_on_signals() -> Iterator[None]:
     """Within the block, SIGTERM and SIGHUP raise SystemExit, so that `replacing` removes its partial file."""
-    names = ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
-    fatal = [number for number in signal.Signals if number.name in names and signal.getsignal(number) == signal.SIG_DFL]
+    fatal = []
+    if threading.current_thread() is threading.main_thread():  # no other thread may set a handler
+        fatal = [number for number in _ENDING_SIGNALS if signal.getsignal(number) == signal.SIG_DFL]
     for number in fatal:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:

@@ -14,5 +14,6 @@ def digest(*parts: object) -> str:
             total.update(f"{part.shape} {part.dtype}".encode())
             total.update(part.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
         else:
-            total.update(hashlib.sha256(part if isinstance(part, bytes) else ascii(part).encode()).digest())
+            content = part if isinstance(part, bytes) else ascii(part).encode()
+            total.update(hashlib.sha256(content).digest())
     return total.hexdigest()[:32]

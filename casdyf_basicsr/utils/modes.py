@@ -11,7 +11,9 @@ from torch import nn
 
 Value = TypeVar("Value")
 _lock = RLock()
-_evaluators = Counter[int]()  # by the id of a module's attributes, which an accelerated network shares
+# How many callers hold each layer in eval mode. The key is the id of the layer's attributes, and not of the layer,
+# because an accelerated network shares them with the original.
+_evaluators = Counter[int]()
 
 
 @contextmanager
@@ -27,7 +29,8 @@ def evaluating(network: nn.Module) -> Iterator[None]:
     finally:
         with _lock:
             for module in held:
-                _evaluators[key := id(vars(module))] -= 1
+                key = id(vars(module))
+                _evaluators[key] -= 1
                 if not _evaluators[key]:
                     del _evaluators[key]
                     module.training = True
@@ -35,7 +38,8 @@ def evaluating(network: nn.Module) -> Iterator[None]:
 
 def shared_by_threads(change: Callable[[], Iterator[None]]) -> Callable[[], Any]:
     """Like `contextmanager`, for a process-wide setting: the first thread in makes the change, the last undoes it."""
-    undo, users = ExitStack(), 0
+    undo = ExitStack()
+    users = 0
 
     @contextmanager
     def shared() -> Iterator[None]:

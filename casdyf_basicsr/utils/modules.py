@@ -42,9 +42,12 @@ def source_file(module: str) -> Path | None:
         return None
     if spec is None:
         return None
-    files = [] if parts else [Path(spec.origin or "")]
-    for folder in spec.submodule_search_locations or () if parts else ():
-        files += [Path(folder, *parts, "__init__.py"), Path(folder, *parts).with_suffix(".py")]
+    files = []
+    if parts:  # find_spec would import the packages above the module, so look in their folders
+        for folder in spec.submodule_search_locations or ():
+            files += [Path(folder, *parts, "__init__.py"), Path(folder, *parts).with_suffix(".py")]
+    else:
+        files.append(Path(spec.origin or ""))
     return next((file for file in files if file.suffix == ".py" and file.is_file()), None)
 
 
@@ -58,11 +61,14 @@ def defining_modules(definitions: Iterable[Any], counts: Callable[[str, Path], b
     seen = {""}
     found = {}
     while waiting:
-        if (module := waiting.pop()) not in seen:
-            seen.add(module)
-            if (file := source_file(module)) and counts(module, file):
-                found[module] = file
-                waiting += _imported_by(module, file)
+        module = waiting.pop()
+        if module in seen:
+            continue
+        seen.add(module)
+        file = source_file(module)
+        if file and counts(module, file):
+            found[module] = file
+            waiting += _imported_by(module, file)
     return found
 
 
@@ -90,9 +96,11 @@ def _homes_of(name: str, source: str) -> list[str]:
 
 @cache
 def _import_statements(source: bytes) -> list[ast.Import | ast.ImportFrom]:
-    with suppress(SyntaxError, ValueError):
-        return [node for node in _statements(ast.parse(source)) if isinstance(node, ast.Import | ast.ImportFrom)]
-    return []
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return []
+    return [node for node in _statements(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
 
 
 def _statements(node: ast.AST) -> Iterator[ast.AST]:

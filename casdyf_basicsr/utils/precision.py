@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -12,13 +12,30 @@ _CUDNN: Any = torch.backends.cudnn
 _MATMUL = torch.backends.cuda.matmul
 _HAS_FP32_PRECISION = hasattr(_CUDNN, "conv")  # from PyTorch 2.9
 _ONEDNN: Any = torch.backends.mkldnn
-_ON_A_CPU = (_ONEDNN.conv, _ONEDNN.matmul) if _HAS_FP32_PRECISION else ()
-# The older switches come first: they set the newer too, and stay readable for code that knows only them.
-_SWITCHES: list[tuple[Any, str, object, object]] = [
-    *((flags, "allow_tf32", True, False) for flags in (_CUDNN, _MATMUL)),
-    *((flags, "fp32_precision", "tf32", "ieee") for flags in ((_CUDNN.conv, _MATMUL) if _HAS_FP32_PRECISION else ())),
-    *((flags, "fp32_precision", rounding, "ieee") for flags in _ON_A_CPU for rounding in ("tf32", "bf16")),
-]
+
+
+class _Switch(NamedTuple):
+    """A flag of PyTorch's, with the value that rounds float32 products and the value that doesn't."""
+
+    backend: Any
+    name: str
+    rounding: object
+    exact: object
+
+
+def _switches() -> list[_Switch]:
+    # The older switches come first: they set the newer too, and stay readable for code that knows only them.
+    switches = [_Switch(backend, "allow_tf32", True, False) for backend in (_CUDNN, _MATMUL)]
+    if _HAS_FP32_PRECISION:
+        for backend in (_CUDNN.conv, _MATMUL):
+            switches.append(_Switch(backend, "fp32_precision", "tf32", "ieee"))
+        for backend in (_ONEDNN.conv, _ONEDNN.matmul):  # on a CPU
+            switches.append(_Switch(backend, "fp32_precision", "tf32", "ieee"))
+            switches.append(_Switch(backend, "fp32_precision", "bf16", "ieee"))
+    return switches
+
+
+_SWITCHES = _switches()
 
 
 def convolves_in_tf32() -> bool:
@@ -33,11 +50,11 @@ def without_tf32() -> Iterator[None]:
             if torch.get_float32_matmul_precision() == "medium":
                 stack.callback(torch.set_float32_matmul_precision, "medium")
                 torch.set_float32_matmul_precision("highest")
-        for flags, name, on, off in _SWITCHES:
+        for backend, name, rounding, exact in _SWITCHES:
             with suppress(RuntimeError):
-                if getattr(flags, name) == on:
-                    stack.callback(setattr, flags, name, on)
-                    setattr(flags, name, off)
+                if getattr(backend, name) == rounding:
+                    stack.callback(setattr, backend, name, rounding)
+                    setattr(backend, name, exact)
         yield
 
 

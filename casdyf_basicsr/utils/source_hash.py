@@ -41,6 +41,16 @@ def _describe(node: Any, words: list[str], is_message: bool) -> None:
 
 
 def _holds_message(node: ast.AST, field: str, is_message: bool) -> bool:
+    """Return whether this field of `node` is text for a person: what is printed, logged, raised or asserted."""
     if isinstance(node, ast.Call) and field == "args":
-        return is_message or getattr(node.func, "attr", getattr(node.func, "id", "")) in _REPORTING
-    return (isinstance(node, ast.Raise) and field == "exc") or (isinstance(node, ast.Assert) and field == "msg")
+        return is_message or _called_name(node) in _REPORTING
+    if isinstance(node, ast.Raise):
+        return field == "exc"
+    return isinstance(node, ast.Assert) and field == "msg"
+
+
+def _called_name(call: ast.Call) -> str:
+    """Return `info` for both `logger.info(...)` and `info(...)`."""
+    if isinstance(call.func, ast.Attribute):
+        return call.func.attr
+    return call.func.id if isinstance(call.func, ast.Name) else ""

@@ -77,46 +77,70 @@ def write_text(path: Path, text: str) -> None:
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    writer = csv.DictWriter(text, columns)
     writer.writerow({key: _not_a_formula(key) for key in writer.fieldnames})
     writer.writerows({key: _not_a_formula(value) for key, value in row.items()} for row in rows)
     write_text(path, text.getvalue())
 
 
 def markdown(table: Table) -> str:
-    """The best is bold, and the second best italic. Markdown can't join cells, so a title starts with its group."""
-
-    def shown(cell: Cell) -> str:
-        mark = {1: "**", 2: "*"}.get(cell.rank or 0, "")
-        return mark + re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", printable(cell.text)) + mark
-
+    """Return a Markdown table, in which the best is bold and the second best italic."""
+    # Markdown can't join cells, so a title starts with its group.
     header = [Cell(f"{column.group} {column.title}".strip()) for column in table.columns]
-    first, *others = (f"| {' | '.join(map(shown, row))} |\n" for row in (header, *table.rows))
-    return first + "|---" + "|--:" * (len(header) - 1) + "|\n" + "".join(others)
+    alignment = "|---" + "|--:" * (len(header) - 1) + "|\n"
+    return _markdown_row(header) + alignment + "".join(map(_markdown_row, table.rows))
+
+
+def _markdown_row(cells: Sequence[Cell]) -> str:
+    texts = []
+    for cell in cells:
+        mark = {1: "**", 2: "*"}.get(cell.rank or 0, "")
+        escaped = re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", printable(cell.text))
+        texts.append(mark + escaped + mark)
+    return f"| {' | '.join(texts)} |\n"
 
 
 def latex(table: Table) -> str:
-    """A tabular that needs no package. The best is bold, and the second best underlined."""
-
-    def words(text: str) -> str:
-        return re.sub("-(?=-)", "-{}", printable(text).translate(_LATEX))
-
-    def number(cell: Cell) -> str:
-        form = {1: r"\textbf{%s}", 2: r"\underline{%s}"}.get(cell.rank or 0, "%s")
-        return form % words(cell.text).replace("-", "$-$")
-
-    lines, alignment = [], "l" + "r" * (len(table.columns) - 1)
-    if groups := table.groups[1:]:
+    """Return a tabular that needs no package, in which the best is bold and the second best underlined."""
+    groups = table.groups[1:]  # the first is above the names
+    if groups:
         alignment = "l" + "".join("|" + "c" * span for _, span in groups)
-        edges = ["c|"] * (len(groups) - 1) + ["c"]
-        for (group, span), edge in zip(groups, edges, strict=True):
-            lines.append(rf"  & \multicolumn{{{span}}}{{{edge}}}{{{words(group)}}}")
-        lines[-1] += r" \\"
-    lines += [" & ".join(words(column.title) for column in table.columns) + r" \\", r"\hline"]
-    lines += [" & ".join([words(name.text), *map(number, cells)]) + r" \\" for name, *cells in table.rows]
-    return "\n".join([rf"\begin{{tabular}}{{{alignment}}}", r"\hline", *lines, r"\hline", "\\end{tabular}\n"])
+    else:
+        alignment = "l" + "r" * (len(table.columns) - 1)
+    lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\hline", *_latex_group_headings(groups)]
+    lines.append(_latex_row([_latex_text(column.title) for column in table.columns]))
+    lines.append(r"\hline")
+    for name, *cells in table.rows:
+        lines.append(_latex_row([_latex_text(name.text), *map(_latex_number, cells)]))
+    lines += [r"\hline", r"\end{tabular}"]
+    return "\n".join(lines) + "\n"
+
+
+def _latex_group_headings(groups: Sequence[tuple[str, int]]) -> list[str]:
+    """Return the row of headings that span several columns, with a line of source for each."""
+    lines = []
+    for number, (group, span) in enumerate(groups, 1):
+        is_last = number == len(groups)
+        alignment = "c" if is_last else "c|"
+        ending = r" \\" if is_last else ""
+        lines.append(rf"  & \multicolumn{{{span}}}{{{alignment}}}{{{_latex_text(group)}}}{ending}")
+    return lines
+
+
+def _latex_row(cells: Sequence[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _latex_text(text: str) -> str:
+    return re.sub("-(?=-)", "-{}", printable(text).translate(_LATEX))  # LaTeX would join hyphens into a dash
+
+
+def _latex_number(cell: Cell) -> str:
+    form = {1: r"\textbf{%s}", 2: r"\underline{%s}"}.get(cell.rank or 0, "%s")
+    return form % _latex_text(cell.text).replace("-", "$-$")
 
 
 def _not_a_formula(value: object) -> object:
-    """Spreadsheets run a cell that starts with one of these."""
+    """Put a quote before text that a spreadsheet would run as a formula."""
     return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r")) else value
