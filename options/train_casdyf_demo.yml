@@ -1,5 +1,6 @@
 # A narrow CasDyF-Net on synthetic haze, small enough for two CPU cores.
 # `casdyf demo` writes the photos, copies this file to datasets/casdyf_demo/train_demo.yml and runs that copy.
+# docs/first-experiment.md builds a small comparison on it.
 name: casdyf_demo
 model_type: DehazeModel
 manual_seed: 0

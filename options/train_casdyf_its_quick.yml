@@ -26,7 +26,7 @@ datasets:
 
 train:
   total_iter: 20000
-  warmup_iter: 30
+  warmup_iter: 30  # --minutes scales this too
   optim_g:
     type: SOAP
     lr: !!float 2e-3
@@ -38,7 +38,7 @@ train:
     type: ConstantThenLinearLR
     decay_share: 0.5
     eta_min: !!float 2e-4  # the full-size scenes come last, and the EMA does the rest
-  zero_init: ['heads.*']  # so it starts by returning its input
+  zero_init: ['heads.*']  # so the network starts by returning its input
   clip_grad_norm: 1
   ema_decay: 0.98
 
