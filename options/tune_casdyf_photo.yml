@@ -1,4 +1,4 @@
-# Trains the `photo` weights further, for the column "Tuned" in docs/photo-weights.md. It suits a GPU.
+# Trains the `photo` weights further: see docs/photo-weights.md. It suits a GPU.
 #   casdyf train -opt options/tune_casdyf_photo.yml --auto_resume
 _base_: train_casdyf_photo.yml
 name: casdyf_photo_tuned
