@@ -71,7 +71,7 @@ def thumbnail(rgb: np.ndarray) -> Tensor:
     return to_tensor(cv2.resize(rgb, _THUMBNAIL_SIZE, interpolation=cv2.INTER_AREA)).flatten()
 
 
-def twins(images: Iterable[tuple[str, Tensor]], others: Mapping[str, Tensor]) -> Iterator[tuple[str, str]]:
+def copies_among(images: Iterable[tuple[str, Tensor]], others: Mapping[str, Tensor]) -> Iterator[tuple[str, str]]:
     """Yield the name of each image that has a copy among `others`, with that copy's name.
 
     A copy's thumbnail differs from the image's by less than a tenth of its contrast.
@@ -97,7 +97,7 @@ def shared_scenes(training_set: Any, test_set: Any) -> set[str]:
     """
     with_hazy = training_set.clear is None or test_set.clear is None  # otherwise the clear images tell all
     known = {str(number): small for number, (_, small) in enumerate(_thumbnails(test_set, with_hazy))}
-    return {scene for scene, _ in twins(_thumbnails(training_set, with_hazy), known)}
+    return {scene for scene, _ in copies_among(_thumbnails(training_set, with_hazy), known)}
 
 
 def _thumbnails(dataset: Any, with_hazy: bool) -> Iterator[tuple[str, Tensor]]:

@@ -21,7 +21,7 @@ class LossSettings(Checked):
 
     @property
     def losses(self) -> dict[str, Section]:
-        """The loss terms, by their keys. `with_keys_of` gives a run's settings those beside `pixel_opt`."""
+        """The loss terms, by their keys. `with_more_keys` gives a run's settings those beside `pixel_opt`."""
         return {key: section for key, section in self if key.endswith("_opt") and section is not None}
 
 

@@ -12,7 +12,16 @@ from torch import Tensor
 from ..config import check_options, read_options
 from ..data import PairedHazeDataset, SyntheticHazeDataset
 from ..data.image_sets import open_set
-from ..data.likeness import Edges, Likeness, compare, different_scenes, look_swapped, shared_scenes, thumbnail, twins
+from ..data.likeness import (
+    Edges,
+    Likeness,
+    compare,
+    copies_among,
+    different_scenes,
+    look_swapped,
+    shared_scenes,
+    thumbnail,
+)
 from ..data.paired_dataset import IF_NOT_SWAPPED
 from ..data.pairing import trim_border
 from ..data.settings import HazeSettings, training_keys
@@ -107,7 +116,7 @@ def _leak_problems(training: CheckedSet, held_out: CheckedSet, test_sets: list[s
 def _leaks(training: CheckedSet, held_out: CheckedSet) -> list[str]:
     """Return a sentence for each scene of `training` that `held_out` shows too."""
     if training.dataset.clear is not None and held_out.dataset.clear is not None:
-        found = twins(training.thumbnails.items(), held_out.thumbnails)
+        found = copies_among(training.thumbnails.items(), held_out.thumbnails)
         return [f"{test} is also in the training data, as {train}." for train, test in found]
     scenes = shared_scenes(training.dataset, held_out.dataset)
     source, _ = training.dataset.image_files()[-1]  # the clear side, if there is one
