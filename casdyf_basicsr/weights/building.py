@@ -61,7 +61,10 @@ def with_defaults(section: Mapping[str, Any], at: str) -> Section:
 
 
 def recognise(weights: Weights, name: object = None) -> Section | None:
-    """Infer the section from a state dict, by the first contract that recognises it, or by that of `name` alone."""
+    """Infer the section from a state dict, by the first contract that recognises it, or by that of `name` alone.
+
+    No two of our contracts recognise the same network's tensors (tests/archs/test_rivals.py), so their order is free.
+    """
     for candidate, kind in known_networks().items():
         if name in (None, candidate) and (arguments := declared(kind).recognise(weights)) is not None:
             return {"type": candidate, **arguments}

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from network_table import small_settings
 from spandrel.architectures.MixDehazeNet import MixDehazeNet
 from support import assert_identical, load
 from torch import nn
@@ -17,22 +18,6 @@ from casdyf_basicsr.inference import Restorer
 from casdyf_basicsr.utils.errors import CasdyfError
 from casdyf_basicsr.weights import build_network, save_checkpoint
 
-# Only to save time: a network that is missing here is tested at its default size.
-SMALL = {
-    "CasDyFNet": {"width": 8, "num_rmb": 1},
-    "PhotoNet": {"width": 8},
-    "CasDyFPhoto": {"width": 8},
-    "GridDehazeNet": {"rows": 2, "columns": 4, "dense_layers": 2, "growth": 4},
-    "FFANet": {"blocks": 2},
-    "DehazeFormer": {"size": "T"},
-    "FSNet": {"blocks": 4},
-    "ConvIR": {"size": "S"},
-    "OKNet": {"blocks": 1},
-    "DSANet": {"blocks": 1},
-    "GUNet": {"size": "T"},
-    "MBTaylorFormer": {"size": "B"},
-    "MSBDN": {"blocks": 1},
-}
 WAITS_FOR_A_GPU = {"_local_scalar_dense", "nonzero", "lift_fresh"}  # reading values, and making a tensor from a list
 
 
@@ -49,7 +34,7 @@ class Operations(TorchDispatchMode):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", names.networks())
 def test_every_network_trains_saves_and_restores(name):
-    network = build_network({"type": name, **SMALL.get(name, {})})
+    network = build_network({"type": name, **small_settings(name)})
     contract, side = network.contract, max(network.contract.train_smallest, 16)
     hazy, clear = torch.rand(2, 2, 3, side, side + contract.train_multiple)
     with Operations() as operations:
@@ -97,7 +82,7 @@ def test_sizes_and_the_result_are_found_by_trial(order):
     network = adapt(Demanding(order))
     assert (network.contract.multiple, network.contract.smallest) == (32, 256)
     images, others = split_outputs(network(torch.rand(1, 3, 256, 256)))
-    assert ([x.shape[2] for x in images], list(others)) == ([64, 256], ["2"] * ("score" in order))
+    assert ([x.shape[2] for x in images], list(others)) == ([64, 256], ["2"] if "score" in order else [])
     hazy = torch.rand(1, 3, 5, 271)
     assert_identical(Restorer(network)(hazy), hazy)
 

@@ -6,10 +6,11 @@ import pytest
 
 from casdyf_basicsr.config import SHIPPED, read_options
 
+DIVIDED = [path for path in sorted(SHIPPED.glob("baselines/*.yml")) if "micro_batches" in read_options(path)["train"]]
 
-@pytest.mark.parametrize("rival", ["gunet", "mbtaylorformer"])
-def test_the_advice_for_the_authors_gpus_keeps_the_batch_and_its_parts(rival):
-    path = SHIPPED / f"baselines/train_{rival}_its.yml"
+
+@pytest.mark.parametrize("path", DIVIDED, ids=lambda path: path.stem)
+def test_the_advice_for_the_authors_gpus_keeps_the_batch_and_its_parts(path):
     advice = re.search(r"on (\d+), set batch_size_per_gpu: (\d+) and micro_batches: (\d+)", path.read_text())
     assert advice, "it must give the batch too"
     gpus, batch, parts = map(int, advice.groups())

@@ -1,84 +1,76 @@
 """The rivals against numbers computed with their authors' code."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from parity import seeded
+from network_table import NETWORK_OF_CASE, NETWORKS, small_settings
+from parity.reference import FOLDER, read_reference
+from parity.seeded import seeded_image, seeded_weights
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from casdyf_basicsr import load_network, names
+from casdyf_basicsr.archs import RIVALS
+from casdyf_basicsr.config import SHIPPED, read_options
 from casdyf_basicsr.utils.errors import CasdyfError
 from casdyf_basicsr.weights import save_checkpoint
 
-EXPECTED = np.load(Path(seeded.__file__).with_name("rivals.npz"))
-slow = pytest.mark.slow
-# With the parameters that their authors' code counts, less those that it never reads.
-CASES = [
-    ("AODNet", 1_761),
-    ("GridDehazeNet", 958_051),
-    ("FFANet", 4_455_913),
-    ("DehazeFormer-T", 687_404),
-    ("DehazeFormer-S", 1_284_884),
-    ("DehazeFormer-B", 2_517_612),
-    ("DehazeFormer-M", 4_635_952),
-    pytest.param("DehazeFormer-L", 25_451_652, marks=slow),
-    ("FSNet-its", 13_275_689 - 896),
-    ("FSNet-ots", 13_275_689 - 896),
-    pytest.param("ConvIR-S", 5_530_505, marks=slow),
-    pytest.param("ConvIR-B", 8_630_665, marks=slow),
-    pytest.param("ConvIR-L", 14_830_985, marks=slow),
-    ("MixDehazeNet", 1_622_950),
-    ("OKNet", 4_722_857 - 295_168),
-    ("DSANet", 3_864_041),
-    ("GUNet-T", 844_899),
-    ("GUNet-S", 1_477_059),
-    ("GUNet-B", 2_741_379),
-    ("GUNet-D", 5_270_019),
-    ("DEANet-training", 7_789_313),
-    ("DEANet-merged", 3_653_377),
-    ("MBTaylorFormer-B", 2_676_520),
-    ("MBTaylorFormer-L", 7_432_472),
-    ("MSBDN", 31_353_061),
-    ("DeHamer", 132_449_787 - 102_999_323),
-]
+RIVAL_NAMES = [rival.__name__ for rival in RIVALS]
+PAGE = Path(__file__).parents[2] / "docs/networks.md"
 
 
 def saved_as_its_authors_do(case):
-    weights = seeded.seeded_weights(case, json.loads(EXPECTED[f"{case}.layout"].tobytes()))
-    parallel = {f"module.{name}": tensor for name, tensor in weights.items()}
-    contents = {
-        "AODNet": weights,
-        "GridDehazeNet": parallel,
-        "FFANet": {"step": 5000, "max_psnr": np.float64(36), "ssims": [np.float64(0.9)], "model": parallel},
-        "DehazeFormer": {"state_dict": parallel},
-        "MixDehazeNet": {"state_dict": parallel},
-        "GUNet": {"best_psnr": 41.0, "state_dict": parallel, "scaler": {"scale": 65536.0}},
-        "DEANet-training": {"max_psnr": np.float64(41), "losses": [0.1], "model": parallel},
-        "DEANet-merged": weights,
-        "MBTaylorFormer": {"params": weights},
-        "MSBDN": weights,  # once converted
-        "DeHamer": parallel,
-    }
-    torch.save(contents.get(case) or contents.get(case.split("-")[0], {"model": weights, "epoch": 3}), case)
+    weights = seeded_weights(read_reference(case).inputs)
+    torch.save(NETWORKS[NETWORK_OF_CASE[case]].authors_file(weights), case)
     return case
 
 
 def error(network, case):
-    height, width, step = EXPECTED[f"{case}.size"]
+    reference = read_reference(case)
     with torch.no_grad():
-        result = network(seeded.seeded_image(height, width))
-    return np.abs(result[0, :, ::step, ::step].numpy() - EXPECTED[f"{case}.result"]).max()
+        result = network(seeded_image(reference.inputs.height, reference.inputs.width))
+    return np.abs(result[0, :, :: reference.step, :: reference.step].numpy() - reference.result).max()
+
+
+def recognised_as(weights):
+    return [name for name, kind in names.networks().items() if kind.contract.recognise(weights) is not None]
+
+
+@pytest.mark.parametrize("name", RIVAL_NAMES)
+def test_a_rival_has_a_reference_a_recipe_and_a_row_in_the_docs(name):
+    assert name in NETWORK_OF_CASE.values(), "it needs a row with `parameters` in tests/network_table.py"
+    assert read_options(SHIPPED / f"baselines/train_{name.lower()}_its.yml")["network_g"]["type"] == name
+    assert f"| [`{name}`](" in PAGE.read_text(encoding="utf-8")
+
+
+def test_each_row_of_the_table_has_its_network_and_each_reference_its_row():
+    assert NETWORKS.keys() - names.networks().keys() == {"spandrel"}
+    assert {path.stem for path in FOLDER.glob("*.npz")} == NETWORK_OF_CASE.keys()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("case", "parameters"), CASES)
-def test_an_authors_file_gives_their_result(case, parameters):
+@pytest.mark.parametrize("case", NETWORK_OF_CASE)
+def test_an_authors_file_gives_their_result(case):
     network = load_network(saved_as_its_authors_do(case))
     assert error(network, case) < 7e-6  # as docs/networks.md says
-    assert sum(parameter.numel() for parameter in network.parameters()) == parameters
+    parameters = sum(parameter.numel() for parameter in network.parameters())
+    assert parameters == NETWORKS[NETWORK_OF_CASE[case]].parameters[case]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("case", "name"), NETWORK_OF_CASE.items())
+def test_only_its_own_contract_recognises_an_authors_file(case, name):
+    """So the order in which the networks are found can't matter."""
+    weights = {key: torch.empty(shape) for key, shape in read_reference(case).inputs.layout.items()}
+    assert recognised_as(weights) == ([] if name == "spandrel" else [name])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", names.networks())
+def test_only_its_own_contract_recognises_a_networks_state_dict(name):
+    for settings in ({}, small_settings(name)):
+        assert recognised_as(names.networks()[name](**settings).state_dict()) == [name]
 
 
 def test_aodnet_opens_with_the_layer_names_of_its_other_ports():
@@ -101,9 +93,9 @@ def test_aodnets_other_ports_run_in_the_range_that_their_weights_dehaze(k, black
         torch.testing.assert_close(load_network(file)(hazy), (k * (black + (1 - black) * hazy) - k + 1).relu())
 
 
-@slow
+@pytest.mark.slow
 def test_the_numbers_tell_the_settings_apart():
-    assert np.abs(EXPECTED["FSNet-its.result"] - EXPECTED["FSNet-ots.result"]).max() > 1e-2
+    assert np.abs(read_reference("FSNet-its").result - read_reference("FSNet-ots").result).max() > 1e-2
     network = load_network(saved_as_its_authors_do("ConvIR-S"), network={"type": "ConvIR", "dilations": [6, 9, 11]})
     assert error(network, "ConvIR-S") > 1e-3
 
@@ -149,20 +141,7 @@ def test_fsnets_variant_comes_from_the_user_or_the_files_name_and_is_never_guess
 
 @pytest.mark.parametrize(
     ("name", "settings"),
-    [
-        ("GridDehazeNet", {}),
-        ("FFANet", {"blocks": 1}),
-        ("DehazeFormer", {"size": "T"}),
-        ("FSNet", {"blocks": 4, "variant": "ots"}),
-        ("ConvIR", {"size": "S"}),
-        ("OKNet", {"blocks": 1}),
-        ("DSANet", {"blocks": 1}),
-        ("GUNet", {"size": "T"}),
-        ("DEANet", {}),
-        ("MBTaylorFormer", {"size": "B"}),
-        ("MSBDN", {"blocks": 1}),
-        ("DeHamer", {}),
-    ],
+    [*((name, small_settings(name)) for name in RIVAL_NAMES), ("FSNet", {"blocks": 4, "variant": "ots"})],
 )
 def test_no_rival_needs_float64_which_mps_lacks(name, settings):
     class Types(TorchDispatchMode):
@@ -179,9 +158,9 @@ def test_no_rival_needs_float64_which_mps_lacks(name, settings):
     assert not types & {torch.float64, torch.complex128}
 
 
-@pytest.mark.parametrize(("name", "settings"), [("OKNet", {"blocks": 1}), ("MBTaylorFormer", {"size": "B"})])
-def test_operations_that_lack_bfloat16_still_run_under_autocast(name, settings):
-    network, hazy = names.networks()[name](**settings).eval(), torch.rand(1, 3, 8, 12)
+@pytest.mark.parametrize("name", ["OKNet", "MBTaylorFormer"])
+def test_operations_that_lack_bfloat16_still_run_under_autocast(name):
+    network, hazy = names.networks()[name](**small_settings(name)).eval(), torch.rand(1, 3, 8, 12)
     with torch.no_grad():
         expected = network(hazy)
         with torch.autocast("cpu", torch.bfloat16):

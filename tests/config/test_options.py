@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 import pytest
+from network_table import ITS_IMAGES, NETWORKS, Recipe
 from support import TRAIN_ITS, casdyf
 
 from casdyf_basicsr.config import SHIPPED, check_options, read_options
@@ -35,21 +36,7 @@ def test_shipped_recipes_are_the_papers(name, crop, batch, rate, steps):
 
 
 @pytest.mark.parametrize(
-    ("name", "crop", "batch", "flips", "optimiser", "rate", "epochs", "precision", "clip", "losses"),
-    [
-        ("griddehazenet", 240, 18, (False, False), "Adam", 1e-3, 100, "fp32", None, ["MSELoss", "VGG16Loss"]),
-        ("ffanet", 240, 2, (True, True), "Adam", 1e-4, 500_000 * 2 / 13_990, "fp32", None, ["L1Loss"]),
-        ("dehazeformer", 256, 8, (True, True), "AdamW", 1e-4, 300, "auto", None, ["L1Loss"]),
-        ("fsnet", 256, 32, (True, False), "Adam", 8e-4, 1000, "fp32", 0.001, ["MultiScaleFrequencyLoss"]),
-        ("convir", 256, 4, (True, False), "Adam", 1e-4, 300, "fp32", 0.001, ["MultiScaleFrequencyLoss"]),
-        ("oknet", 256, 8, (True, False), "Adam", 2e-4, 1000, "fp32", 0.001, ["MultiScaleFrequencyLoss"]),
-        ("dsanet", 256, 32, (True, False), "Adam", 8e-4, 1000, "fp32", 0.001, ["MultiScaleFrequencyLoss"]),
-        ("gunet", 256, 64, (True, True), "AdamW", 8e-4, 1000 * 16_384 / 13_990, "auto", None, ["L1Loss"]),
-        ("deanet", 256, 16, (True, True), "Adam", 1e-4, 24e6 / 13_990, "fp32", None, ["L1Loss", "ContrastiveLoss"]),
-        ("mbtaylorformer", 256, 8, (True, True), "AdamW", 2e-4, 500_000 * 8 / 13_990, "fp32", 0.01, ["L1Loss"]),
-        ("dehamer", 448, 2, (True, True), "Adam", 1e-4, 100, "fp32", None, ["L1Loss"]),
-        ("msbdn", 256, 16, (True, True), "Adam", 1e-4, 100 * 8, "fp32", None, ["MSELoss"]),
-    ],
+    ("name", *Recipe._fields), [(name.lower(), *row.recipe) for name, row in NETWORKS.items() if row.recipe]
 )
 def test_the_rivals_recipes_are_their_authors(
     name, crop, batch, flips, optimiser, rate, epochs, precision, clip, losses
@@ -59,7 +46,7 @@ def test_the_rivals_recipes_are_their_authors(
     assert (data["gt_size"], data["batch_size_per_gpu"]) == ([crop, crop], batch)
     assert (data["use_hflip"], data["use_rot"]) == flips
     assert (train["optim_g"]["type"], train["optim_g"]["lr"], train["clip_grad_norm"]) == (optimiser, rate, clip)
-    assert train["total_iter"] * batch / 13_990 == pytest.approx(epochs, rel=2e-3)
+    assert train["total_iter"] * batch / ITS_IMAGES == pytest.approx(epochs, rel=2e-3)
     assert train["precision"] == precision
     assert [term["type"] for key, term in train.items() if key.endswith("_opt")] == losses
 

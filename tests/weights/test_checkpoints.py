@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from network_table import small_settings
 from parity.weights import author_state_dict
 from support import (
     RUN,
@@ -19,12 +20,13 @@ from support import (
     tiny_network,
     train,
     write_its,
-)  # fmt: skip
+)
 from torchvision.models.vgg import cfgs, make_layers
 
-from casdyf_basicsr import load_network
+from casdyf_basicsr import load_network, names
 from casdyf_basicsr.archs import CasDyFNet
 from casdyf_basicsr.archs.casdyf.authors import to_authors
+from casdyf_basicsr.archs.padding import padded_side
 from casdyf_basicsr.config import SHIPPED, read_options
 from casdyf_basicsr.inference import Restorer
 from casdyf_basicsr.utils.errors import CasdyfError
@@ -45,20 +47,24 @@ PARAMETERS = {
 VARIANTS = sorted(
     path.relative_to(SHIPPED).as_posix() for path in SHIPPED.glob("*/*.yml") if path.parent.name != "narrow"
 )
-SMALL_RIVALS = {
-    "ffanet": ["network_g:blocks=1"],
-    "dehazeformer": ["network_g:size=T", "datasets:train:gt_size=32"],
-    "fsnet": ["network_g:blocks=4"],
-    "convir": ["network_g:size=S", "datasets:train:gt_size=32"],
-    "gunet": ["network_g:size=T", "datasets:train:gt_size=24", "train:micro_batches=1"],
-    "mbtaylorformer": ["network_g:size=B", "train:micro_batches=2"],
-    "msbdn": ["network_g:blocks=1", "datasets:train:gt_size=32"],
-}
 ITS_DATA = [
     f"datasets:{phase}:dataroot_{side}=datasets/{folder}"
     for phase, folders in {"train": ("ITS/hazy", "ITS/clear"), "val": ("SOTS/indoor/hazy", "SOTS/indoor/gt")}.items()
     for side, folder in zip(("lq", "gt"), folders, strict=True)
 ]
+
+
+def small_run(options):
+    """Return the overrides that fit one of our networks' recipes to TINY_RUN's two crops of 16×16."""
+    name = options["network_g"]["type"]
+    if name not in names.networks():
+        return []
+    contract = names.networks()[name].contract
+    overrides = [f"network_g:{key}={value}" for key, value in small_settings(name).items()]
+    overrides.append(f"datasets:train:gt_size={padded_side(16, contract.train_multiple, contract.train_smallest)}")
+    if "micro_batches" in options["train"]:
+        overrides.append(f"train:micro_batches={2 // contract.least_batch}")
+    return overrides
 
 
 @pytest.mark.parametrize("name", PARAMETERS)
@@ -81,7 +87,7 @@ def test_every_variant_and_baseline_trains_saves_and_loads(variant, monkeypatch)
         "name=casdyf_its",
         "train:total_iter=1",
         "train:warmup_iter=-1",
-        *(["network_g:width=8"] if ours else SMALL_RIVALS.get(variant.split("_")[1], [])),
+        *(["network_g:width=8"] if ours else small_run(read_options(SHIPPED / variant))),
         opt=SHIPPED / variant,
         base=TINY_RUN,
     )
