@@ -33,14 +33,18 @@ class Restorer:
     def __init__(self, network: nn.Module, exact: bool = False, copies: int = 1) -> None:
         if copies not in (1, 2, 4, 8):
             raise CasdyfError(f"A self-ensemble has 1, 2, 4 or 8 copies, not {copies}.")
-        self.network, self.exact, self.copies = adapt(fast.plain(network)), exact, copies
+        self.network = adapt(fast.plain(network))
+        self.exact = exact
+        self.copies = copies
         self.device = next(network.parameters(), torch.empty(0)).device
         contract = self.network.contract
         self._half = self.device.type == "cuda" and not exact and contract.half
         replays = self._half and contract.graphs and fast.fast_gpu_path(self.device)
         self._replay: fast.ReplayedInference | None = None
-        if replays and not (found := fast.find_changes(self.network)).changes:
-            self._replay = fast.ReplayedInference(self.network, found.unchanged)
+        if replays:
+            found = fast.find_changes(self.network)
+            if not found.changes:
+                self._replay = fast.ReplayedInference(self.network, found.unchanged)
 
     def __call__(self, hazy: Tensor) -> Tensor:
         """Restore N×3×H×W images in [0, 1]. The result is clamped, in float32 and on the input's device."""
@@ -52,7 +56,8 @@ class Restorer:
                 stack.enter_context(fast.full_float32())
             if self.device.type == "cpu":
                 stack.callback(reuse_freed_memory())
-            for half in (True, False) if self._half else (False,):  # float16 may overflow
+            attempts = [True, False] if self._half else [False]  # if float16 overflows, float32 follows
+            for half in attempts:
                 result = self._forward(hazy, half)
                 if (overshoot(result) <= _MOST_OVERSHOOT).item():  # one wait for the GPU
                     return result.to(hazy.device).clamp(0, 1)
@@ -63,8 +68,10 @@ class Restorer:
     def _forward(self, hazy: Tensor, half: bool) -> Tensor:
         try:
             hazy = hazy.to(self.device)
-            if half and self._replay and (result := self._replay(hazy)) is not None:
-                return result
+            if half and self._replay:
+                result = self._replay(hazy)
+                if result is not None:
+                    return result
             with torch.autocast(self.device.type, torch.float16, enabled=half):
                 return fast.call(self.network, hazy).float()
         except torch.OutOfMemoryError:
@@ -76,8 +83,10 @@ def self_ensemble(restore: Callable[[Tensor], Tensor], copies: int) -> Callable[
     """Average `restore` over N×C×H×W images and their mirror images (2), upside down too (4), and transposed (8)."""
 
     def of_copy(images: Tensor, number: int) -> Tensor:
-        flips, axis = _FLIPS[number % 4], 2 + number // 4
-        return restore(images.flip(flips).transpose(2, axis).contiguous()).transpose(2, axis).flip(flips)
+        flips = _FLIPS[number % 4]
+        if number < 4:
+            return restore(images.flip(flips).contiguous()).flip(flips)
+        return restore(images.flip(flips).mT.contiguous()).mT.flip(flips)
 
     def averaged(images: Tensor) -> Tensor:
         return sum((of_copy(images, number) for number in range(1, copies)), restore(images)) / copies

@@ -54,7 +54,9 @@ class Traffic(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.operations = Counter[str]()
-        self.moved = self.peak = self._live_bytes = 0
+        self.moved = 0
+        self.peak = 0
+        self._live_bytes = 0
         self._live: set[int] = set()
 
     def add(self, name: str, values: Iterable[Any]) -> None:
@@ -92,13 +94,18 @@ def count(row: Row) -> tuple[Traffic, int]:
     step = TrainStep({"g": network}, None, [], settings, losses, known_losses=True)
     step.feed({"train": {key: torch.rand(2, 3, 8, 8) for key in ("lq", "gt")}})
     step.find_gradient()  # the first step learns which weights to cast together
-    traffic, kept = Traffic(), {}
+    traffic = Traffic()
+    kept = {}
 
     def keep(tensor: Tensor) -> Tensor:
         kept[id(tensor.untyped_storage())] = tensor.untyped_storage().nbytes()
         return tensor
 
-    launch = patch.object(KernelInterface, "__getitem__", lambda *_: lambda *args, **_: traffic.add("kernel", args))
+    def count_launch(*arguments: Any, **sizes: Any) -> None:
+        traffic.add("kernel", arguments)
+
+    # Triton launches a kernel as `kernel[grid](arguments)`.
+    launch = patch.object(KernelInterface, "__getitem__", lambda kernel, grid: count_launch)
     with FakeTensorMode(allow_non_fake_inputs=True), fast.using(row.backend), launch:
         step.feed({"train": {key: torch.rand(row.shape) for key in ("lq", "gt")}})
         with traffic, torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):

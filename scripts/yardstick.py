@@ -63,7 +63,8 @@ class Yardstick(nn.Module):
     def _block(self, at: str, m: Tensor) -> Tensor:
         mix = f"{at}/frequency_enlarge"
         m0 = m + self._mlp(f"{mix}/merge", self._conv(f"{mix}/conv1/0", m, 4) + self._conv(f"{mix}/conv2/0", m))
-        x, branches = m0, []
+        x = m0
+        branches = []
         for stage in range(BRANCHES - 1):
             branch, x = self._split(f"{at}/blocks/{stage}", x)
             branches.append(branch)

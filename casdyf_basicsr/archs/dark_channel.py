@@ -12,7 +12,8 @@ from .spec import Network
 _PATCH = 15
 _HAZE_REMOVED = 0.95
 _MIN_TRANSMISSION = 0.1
-_GUIDE_WINDOW, _GUIDE_EPS = 81, 1e-3
+_GUIDE_WINDOW = 81
+_GUIDE_EPS = 1e-3
 _BYTES_PER_PIXEL = 80
 
 
@@ -29,7 +30,8 @@ class DarkChannelPrior(Network):
 def dark_channel_prior(hazy: np.ndarray) -> np.ndarray:
     """H×W×3 floats in [0, 1], in and out."""
     dark = _dark_channel(hazy).ravel()
-    haziest = hazy.reshape(-1, 3)[np.argsort(dark, kind="stable")[-max(dark.size // 1000, 1) :]]
+    count = max(dark.size // 1000, 1)  # the airlight is the brightest of the haziest 0.1% of the pixels
+    haziest = hazy.reshape(-1, 3)[np.argsort(dark, kind="stable")[-count:]]
     airlight = haziest[haziest.sum(1).argmax()].clip(1e-3)
     transmission = _guided_filter(1 - _HAZE_REMOVED * _dark_channel(hazy / airlight), guide=hazy.mean(2))
     return ((hazy - airlight) / transmission.clip(_MIN_TRANSMISSION)[..., None] + airlight).clip(0, 1)
@@ -43,6 +45,7 @@ def _guided_filter(values: np.ndarray, guide: np.ndarray) -> np.ndarray:
     def mean(x: np.ndarray) -> np.ndarray:
         return cv2.blur(x, (_GUIDE_WINDOW, _GUIDE_WINDOW))
 
-    mean_guide, mean_values = mean(guide), mean(values)
+    mean_guide = mean(guide)
+    mean_values = mean(values)
     slope = (mean(guide * values) - mean_guide * mean_values) / (mean(guide * guide) - mean_guide**2 + _GUIDE_EPS)
     return mean(slope) * guide + mean(mean_values - slope * mean_guide)

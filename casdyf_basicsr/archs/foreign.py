@@ -22,7 +22,9 @@ class Adapted(Network):
 
     def __init__(self, module: nn.Module, contract: Contract) -> None:
         super().__init__()
-        self.module, self.contract, self.training = module, contract, module.training
+        self.module = module
+        self.contract = contract
+        self.training = module.training
 
     def compute(self, hazy: Tensor) -> Outputs:
         return self.module(hazy)
@@ -66,22 +68,14 @@ def set_normalisation(network: Any, mean: Sequence[float], deviation: Sequence[f
 
 
 def _found_by_trial(network: nn.Module, contract: Contract) -> dict[str, Any]:
-    """Most networks don't say what sizes they take, so they are run on blank images."""
+    """Return the contract's fields on sizes. Most networks don't say what they take, so they run on blank images."""
     window = getattr(network, "window_size", 1)
-    window = window if isinstance(window, int) and window > 0 else 1
+    if not (isinstance(window, int) and window > 0):
+        window = 1
     trial = _Trial(network, contract.result)
-    for side in (window * 2 ** (least // window - 1).bit_length() for least in _TRIAL_SIDES):
-        if trial.takes(side, side) or trial.ran:
-            break
-    if trial.failure:
-        raise CasdyfError(f"{class_name(network)} must return an RGB image of its input's size: {trial.failure}.")
-
-    # Rounding hides a misfit on some sides, but not both just above and just below a round one.
-    steps = [step for step in (window * 2**power for power in range(9)) if step < side and side % step == 0]
-    multiple = next((step for step in steps if trial.takes(side + step, side + max(side // 4, 2 * step) - step)), side)
-    smaller = range(multiple, side, multiple)
-    too_small = 0 if trial.takes(multiple, multiple) else bisect_left(smaller, True, key=lambda x: trial.takes(x, x))
-    smallest = multiple * (too_small + 1)
+    side = _working_side(trial, window)
+    multiple = _multiple(trial, window, side)
+    smallest = _smallest_side(trial, multiple, side)
     return {
         "result": trial.result,
         "multiple": multiple,
@@ -91,11 +85,46 @@ def _found_by_trial(network: nn.Module, contract: Contract) -> dict[str, Any]:
     }
 
 
+def _working_side(trial: "_Trial", window: int) -> int:
+    """Return a side that the network takes: its window, doubled some times."""
+    for least in _TRIAL_SIDES:
+        doublings = (least // window - 1).bit_length()
+        side = window * 2**doublings
+        if trial.takes(side, side) or trial.ran:
+            break
+    if trial.failure:
+        raise CasdyfError(f"{class_name(trial.network)} must return an RGB image of its input's size: {trial.failure}.")
+    return side
+
+
+def _multiple(trial: "_Trial", window: int, side: int) -> int:
+    """Return the smallest step from the working `side` that leads to other working sides."""
+    for power in range(9):
+        step = window * 2**power
+        if step < side and side % step == 0:
+            # Rounding hides a misfit on some sides, but not both just above and just below a round one.
+            just_above = side + step
+            just_below = side + max(side // 4, 2 * step) - step
+            if trial.takes(just_above, just_below):
+                return step
+    return side
+
+
+def _smallest_side(trial: "_Trial", multiple: int, side: int) -> int:
+    if trial.takes(multiple, multiple):
+        return multiple
+    too_small = bisect_left(range(multiple, side, multiple), True, key=lambda x: trial.takes(x, x))
+    return multiple * (too_small + 1)
+
+
 class _Trial:
-    """Runs a network on blank images. `ran` and `failure` tell of the last one."""
+    """Runs a network on blank images. `ran` and `failure` say how the last image went."""
 
     def __init__(self, network: nn.Module, result: int) -> None:
-        self.network, self.result, self.ran, self.failure = network, result, False, ""
+        self.network = network
+        self.result = result
+        self.ran = False
+        self.failure = ""
 
     def takes(self, height: int, width: int) -> bool:
         like = next((x for x in self.network.parameters() if x.is_floating_point()), torch.empty(0))
@@ -104,7 +133,8 @@ class _Trial:
             with torch.no_grad(), evaluating(self.network):
                 computed: Any = self.network(blank)
         except Exception as error:  # a misfit shows as whatever the network's own code raises
-            self.ran, self.failure = False, f"on 3×{height}×{width} it fails with: {one_line(error)}"
+            self.ran = False
+            self.failure = f"on 3×{height}×{width} it fails with: {one_line(error)}"
             return False
         outputs = split_outputs(computed)[0]
         shapes = [x.shape if isinstance(x, Tensor) else None for x in outputs]
@@ -113,5 +143,6 @@ class _Trial:
             self.result = full_size[-1]
         shape = shapes[self.result if len(shapes) > 1 else 0]
         became = "×".join(map(str, shape[1:])) if shape else f"a {type(computed).__name__}"
-        self.ran, self.failure = True, "" if shape == blank.shape else f"3×{height}×{width} became {became}"
+        self.ran = True
+        self.failure = "" if shape == blank.shape else f"3×{height}×{width} became {became}"
         return not self.failure

@@ -86,9 +86,11 @@ class Network(nn.Module):
         raise NotImplementedError
 
     def forward(self, hazy: Tensor) -> Tensor | list[Tensor] | dict[str, Any]:
-        contract, (height, width) = self.contract, hazy.shape[2:]
+        contract = self.contract
+        height, width = hazy.shape[2:]
         if not self.training:
-            return self._outputs(_pad(hazy, contract))[0][-1][:, :, :height, :width]
+            images, _ = self._outputs(_pad(hazy, contract))
+            return images[-1][:, :, :height, :width]
         if not contract.trains_on((height, width)):
             raise CasdyfError(
                 f"{class_name(self)} trains on sides that are multiples of {contract.train_multiple}, "
@@ -103,10 +105,11 @@ class Network(nn.Module):
         return torch.lerp(hazy, self(hazy).clamp(0.0, 1.0), strength)
 
     def _outputs(self, hazy: Tensor) -> tuple[list[Tensor], dict[str, Any]]:
-        """The images, with the result last, and the other outputs. In a list, their positions are their names."""
+        """Return the images, with the result last, and the other outputs. Those from a list are named by position."""
         listed, named = split_outputs(self.compute(_into_range(hazy, self.contract)))
         others = {str(position): x for position, x in enumerate(listed)}
-        result = others.pop(list(others)[self.contract.result if len(listed) > 1 else 0])
+        result_position = self.contract.result if len(listed) > 1 else 0
+        result = others.pop(list(others)[result_position])
         if not self.training:
             return [_out_of_range(result, self.contract)], {}
         if not (isinstance(result, Tensor) and result.shape[:2] == hazy.shape[:2]):
@@ -135,12 +138,12 @@ def split_outputs(outputs: Outputs) -> tuple[list[Any], dict[str, Any]]:
 
 
 def _is_image(x: Any) -> bool:
-    """N×3×1×1 is a colour, such as the airlight."""
+    """Return whether `x` is a batch of RGB images. N×3×1×1 is none: it is a colour, such as the airlight."""
     return isinstance(x, Tensor) and x.ndim == 4 and x.shape[1] == 3 and x.shape[2:] != (1, 1)
 
 
 def standardise(image: Tensor, mean: Sequence[float], deviation: Sequence[float]) -> Tensor:
-    """With plain numbers, since a CUDA graph can't copy a new tensor to the GPU."""
+    """Return `(image - mean) / deviation`. It uses plain numbers, as a CUDA graph can't copy a tensor to the GPU."""
     return torch.stack([(image[:, c] - mean[c]) / deviation[c] for c in range(3)], 1)
 
 

@@ -28,7 +28,8 @@ class Spandrel(Adapted):
         if weights is None:
             raise ValueError("spandrel builds a network from its weights: set path.pretrain_network_g")
         found = _load(weights)
-        self.architecture, needs = found.architecture.id, found.size_requirements
+        self.architecture = found.architecture.id
+        needs = found.size_requirements
         if architecture not in (None, self.architecture):
             raise ValueError(f"spandrel finds {self.architecture} in it, not {architecture}")
         contract = Contract(

@@ -86,12 +86,14 @@ def call(network: nn.Module, *args: Any, **kwargs: Any) -> Any:
 
 
 def find_changes(network: nn.Module) -> Changes:
-    """Find the unchanged parts, and log the changes when they are news."""
+    """Find the unchanged parts, and log the changes unless they were logged last time."""
     found = Changes(network)
     changes = found.changes
     if changes and _reported.get(bare(network)) != changes:
         _reported[bare(network)] = changes
-        named = ", ".join(changes[:_MOST_NAMED]) + (", ..." if changes[_MOST_NAMED:] else "")
+        named = ", ".join(changes[:_MOST_NAMED])
+        if len(changes) > _MOST_NAMED:
+            named += ", ..."
         logging.getLogger("basicsr").warning(f"These parts run as written, and the others accelerated: {named}.")
     return found
 
@@ -101,17 +103,20 @@ def with_twins(network: nn.Module, unchanged: set[nn.Module]) -> nn.Module:
     stand_ins: dict[int, nn.Module] = {}
 
     def visit(module: nn.Module) -> bool:
+        """Make the views that `module` and its children need. Return whether it needed one."""
         view = partial(view_of, module, _stand_ins=stand_ins)
         if module in unchanged:
-            members, method = (
-                (WithCompute, module.compute) if isinstance(module, Network) else (WithForward, module.forward)
-            )
-            stand_ins[id(module)] = view(members, _function=partial(_enter_twin, module, method))
-        elif any([*map(visit, module.children())]) or is_recomputed(module):
+            if isinstance(module, Network):
+                stand_ins[id(module)] = view(WithCompute, _function=partial(_enter_twin, module, module.compute))
+            else:
+                stand_ins[id(module)] = view(WithForward, _function=partial(_enter_twin, module, module.forward))
+            return True
+        children_have_views = [visit(child) for child in module.children()]
+        if is_recomputed(module):
+            recomputed = checkpointed(view(StandIn).forward, module)
+            stand_ins[id(module)] = view(WithForward, _function=recomputed)
+        elif any(children_have_views):
             stand_ins[id(module)] = view(StandIn)
-            if is_recomputed(module):
-                recomputed = checkpointed(stand_ins[id(module)].forward, module)
-                stand_ins[id(module)] = view(WithForward, _function=recomputed)
         return id(module) in stand_ins
 
     if unchanged or recomputes():
@@ -120,7 +125,7 @@ def with_twins(network: nn.Module, unchanged: set[nn.Module]) -> nn.Module:
 
 
 def _enter_twin(part: nn.Module, as_written: Callable[..., Any], *inputs: Any, **options: Any) -> Any:
-    """Call a twin from code that runs as written, which gets the layout and the ownership that PyTorch would give."""
+    """Call a twin from code that runs as written. That code gets tensors of its own, in its input's memory format."""
     if not _suit_twins(inputs, options):
         return as_written(*inputs, **options)
     device = strips.device_for(inputs[0])
@@ -129,8 +134,8 @@ def _enter_twin(part: nn.Module, as_written: Callable[..., Any], *inputs: Any, *
             return run(part, *inputs)
         outputs = run(part, *(x.to(memory_format=torch.channels_last, copy=strips.are_on()) for x in inputs))
     channels_last = inputs[0].stride(1) == 1 and not inputs[0].is_contiguous()
-    copy = partial(Tensor.clone, memory_format=torch.channels_last if channels_last else torch.contiguous_format)
-    return copy(outputs) if isinstance(outputs, Tensor) else tuple(map(copy, outputs))
+    clone = partial(Tensor.clone, memory_format=torch.channels_last if channels_last else torch.contiguous_format)
+    return clone(outputs) if isinstance(outputs, Tensor) else tuple(map(clone, outputs))
 
 
 def _suit_twins(inputs: tuple[Any, ...], options: dict[str, Any]) -> bool:

@@ -16,8 +16,8 @@ from torch import nn
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 
-from .casdyf import CODE_HASHES
-from .code_hashes import code_hash
+from .casdyf import CLASS_HASHES
+from .code_hashes import class_hash
 from .patches import is_patched, torch_patches
 from .twins import TWINS
 from .views import HOOKS
@@ -39,28 +39,35 @@ class Changes:
         self._hooked_globally = any(getattr(nn.modules.module, f"_global{hooks}") for hooks in HOOKS)
         if not any(map(_is_known, set(map(type, self.modules)))):
             return
-        for name in (patches := torch_patches()):
+        patches = torch_patches()
+        for name in patches:
             self._paths[f"all that may use {name}", "PyTorch is patched"].add("")
         if not patches:
             self._visit(self.modules, "")
 
     @property
     def changes(self) -> list[str]:
-        """Each is named by its path if there is one such module, and else by its class."""
-        return [f"{(len(at) == 1 and min(at)) or kind} ({reason})" for (kind, reason), at in self._paths.items()]
+        """Name each change by its module's path if there is one such module, and else by the class."""
+        named = []
+        for (kind, reason), paths in self._paths.items():
+            only_path = min(paths) if len(paths) == 1 else ""
+            named.append(f"{only_path or kind} ({reason})")
+        return named
 
     def _visit(self, modules: list[nn.Module], path: str) -> None:
-        """`modules` are a module and all that it contains."""
+        """Sort the module at `path` into `unchanged` or the changes. `modules` are it and all that it contains."""
         module = modules[0]
         kind = _unsynchronised(cast(type, type(module)))
         if hasattr(kind, "_viewed"):  # it is accelerated already
             return
         of_class = self._class_change(kind)
-        if reason := of_class or ("hooked" if self._hooked_globally else _instance_change(module)):
+        reason = of_class or ("hooked" if self._hooked_globally else _instance_change(module))
+        if reason:
             if not (reason == _NO_TWIN and kind.__module__.startswith("casdyf_basicsr.")):  # a wrapper or an ablation
                 self._paths[kind.__name__, reason].add("" if of_class else path)
         elif kind.__name__ in TWINS and not any(map(self._class_change, set(map(type, modules)))):
-            if (layer := _first_difference(modules)) is None:
+            layer = _first_difference(modules)
+            if layer is None:
                 self.unchanged.add(module)
                 return
             if not _instance_change(layer):  # which is named when the layer is visited
@@ -84,27 +91,30 @@ def has_twins(network: nn.Module) -> bool:
 
 
 def _is_known(kind: type) -> bool:
-    """Other networks have classes called `Mlp` or `Down` too."""
-    return kind.__name__ in CODE_HASHES and kind.__module__.startswith("casdyf_basicsr.archs.casdyf")
+    """Return whether it is one of CasDyF-Net's hashed classes. Other networks have a `Mlp` or a `Down` too."""
+    return kind.__name__ in CLASS_HASHES and kind.__module__.startswith("casdyf_basicsr.archs.casdyf")
 
 
 @cache
 def _unsynchronised(kind: type) -> type:
-    """The twins also run the synchronised BatchNorm that training swaps in."""
+    """Return the plain class for the synchronised BatchNorm that training swaps in, which the twins run too."""
     return vars(kind).get("unsynchronised", kind)
 
 
 def _class_change(kind: type) -> str:
-    if is_patched(kind := _unsynchronised(kind)):
+    """Return why no twin can stand in for this class, or "" if one can."""
+    kind = _unsynchronised(kind)
+    if is_patched(kind):
         return "patched"
     if kind.__module__.startswith(nn.__name__):
         return ""
     if not _is_known(kind):
         return _NO_TWIN
-    return "" if code_hash(kind) == CODE_HASHES[kind.__name__] else "edited"
+    return "" if class_hash(kind) == CLASS_HASHES[kind.__name__] else "edited"
 
 
 def _instance_change(module: nn.Module) -> str:
+    """Return why no twin can stand in for this one module, or "" if one can."""
     if any(vars(module).get(hooks) for hooks in HOOKS):
         return "hooked"
     if any(map(callable, vars(module).values())):
@@ -119,7 +129,9 @@ class _Reference:
     """Modules as their constructor builds them. A comparison precedes every call, so builtins run most of its loops."""
 
     def __init__(self, modules: list[nn.Module]) -> None:
-        self._modules, self._kinds, states = modules, list(map(type, modules)), list(map(vars, modules))
+        self._modules = modules
+        self._kinds = list(map(type, modules))
+        states = list(map(vars, modules))
         self._names = list(chain.from_iterable(states))
         self._getters = _shared([itemgetter(*HOOKS, *sorted(state.keys() - _BOOKKEEPING)) for state in states])
         self._values = _shared(list(map(call, self._getters, states)))
@@ -147,7 +159,10 @@ def _shared(values: list[Any]) -> list[Any]:
 
 
 def _members(states: list[dict[str, Any]]) -> tuple[list[Any], ...]:
-    """Return the names of each module's tensors and children, and the shapes. A tensor unfit for twins equals none."""
+    """Return the names of each module's tensors and children, and the tensors' shapes.
+
+    A tensor that twins can't use gets a new `object()` in place of its shape, so that it never compares equal.
+    """
     names = [[*state["_parameters"], *state["_buffers"], *state["_modules"]] for state in states]
     tensors = [x for key in ("_parameters", "_buffers") for state in states if state[key] for x in state[key].values()]
     return names, [
@@ -160,7 +175,8 @@ def _first_difference(modules: list[nn.Module]) -> nn.Module | None:
     part = modules[0]
     try:
         arguments = TWINS[type(part).__name__].arguments(part)
-        if (key := (type(part), repr(arguments))) not in _references:
+        key = (type(part), repr(arguments))
+        if key not in _references:
             with torch.device("meta"), _WithoutInitialising():
                 _references[key] = _Reference(modules_of(type(part)(**arguments)))
     except Exception:  # a swapped layer can make either step fail in any way

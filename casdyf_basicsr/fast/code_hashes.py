@@ -1,7 +1,8 @@
-"""Telling whether the code that a class runs is the code that a twin was written for.
+"""The hashes that tell whether a twin may run: is this class or function still the one that it was written for?
 
-A hash covers the class's methods, and the functions and constants that they name. Docstrings, comments and
-formatting don't count.
+They cover the code as it is loaded now: a class's methods, and the functions and constants that those name.
+Docstrings, comments and formatting don't count. A run knows its code by another hash, `utils.source_hash`,
+which covers the text of a whole module.
 """
 
 import ast
@@ -18,16 +19,15 @@ from ..archs import Network
 from .patches import torch_patches
 
 
-def code_hash(kind: type) -> str:
+def class_hash(kind: type) -> str:
     """Return a short hash of the class's own code. What it inherits from PyTorch is left out."""
-    code = [
-        f"{name} = {line}"
-        for base in kind.__mro__
-        if base not in Network.__mro__ and not base.__module__.startswith(nn.__name__)
-        for name, value in vars(base).items()
-        if callable(value) or not name.startswith("__")
-        for line in _described(value, None, set())
-    ]
+    code: list[str] = []
+    for base in kind.__mro__:
+        if base in Network.__mro__ or base.__module__.startswith(nn.__name__):
+            continue
+        for name, value in vars(base).items():
+            if callable(value) or not name.startswith("__"):
+                code += [f"{name} = {line}" for line in _described(value, None, set())]
     return _hash(code)
 
 
@@ -41,7 +41,11 @@ def _hash(code: list[str]) -> str:
 
 
 def _described(value: Any, package: str | None, seen: set[FunctionType]) -> Iterator[str]:
-    """Yield the source of a method or of a function in its `package`, with what it names; else a value or a name."""
+    """Yield the text that stands for `value` in a hash.
+
+    For a method, or a function of the same `package`, that is its source and the text of each global that it names.
+    For a constant it is the value, and for anything else the name.
+    """
     if not isinstance(value, FunctionType):
         is_constant = isinstance(value, int | float | str | tuple)
         yield repr(value) if is_constant else getattr(value, "__name__", type(value).__name__)
@@ -64,9 +68,12 @@ def _source(code: CodeType, filename: str) -> tuple[str, list[str]]:
         is_current = code in _code_objects(compile(tree, filename, "exec", dont_inherit=True))
     except SyntaxError:
         is_current = False
-    for node in ast.walk(tree) if is_current else ():
+    if not is_current:
+        return "", []
+    for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and node.lineno == code.co_firstlineno:
-            node.body = node.body[ast.get_docstring(node) is not None :]
+            if ast.get_docstring(node) is not None:
+                node.body = node.body[1:]
             return ast.unparse(node), sorted({part.id for part in ast.walk(node) if isinstance(part, ast.Name)})
     return "", []
 

@@ -1,6 +1,5 @@
 """CUDA graphs: one launch in place of a few thousand."""
 
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -20,13 +19,18 @@ class Replayed:
     """
 
     def __init__(self, work: Callable[..., None], warm_ups: int = 1) -> None:
-        self._work, self._warm_ups = work, warm_ups
-        self._calls: Counter[bool] = Counter()  # with the kernels, and after one failed
+        self._work = work
+        self._warm_ups = warm_ups
+        self._calls_so_far = 0
+        self._kernels_had_failed = False
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, *arguments: object) -> None:
-        self._calls[kernels_failed()] += 1
-        if self._calls[kernels_failed()] <= self._warm_ups:
+        if kernels_failed() != self._kernels_had_failed:  # other operations run from now on, so warm up again
+            self._kernels_had_failed = kernels_failed()
+            self._calls_so_far = 0
+        self._calls_so_far += 1
+        if self._calls_so_far <= self._warm_ups:
             self._graph = None
             self._work(*arguments)
             return
@@ -40,7 +44,7 @@ class Replayed:
 
 
 class ReplayedInference:
-    """Float16 inference on a GPU, which a second image of one size turns into a CUDA graph."""
+    """Float16 inference on a GPU. It is recorded as a CUDA graph when a second image of the same size arrives."""
 
     def __init__(self, network: nn.Module, unchanged: set[nn.Module]) -> None:
         self._network = with_twins(network, unchanged)
@@ -55,7 +59,8 @@ class ReplayedInference:
             if self._run is None or self._hazy.shape != hazy.shape:
                 self._run = None  # its memory is needed
                 with torch.inference_mode(False):  # or only calls in that mode could write to them
-                    self._hazy, self._result = torch.empty_like(hazy), torch.empty_like(hazy)
+                    self._hazy = torch.empty_like(hazy)
+                    self._result = torch.empty_like(hazy)
                 self._run = Replayed(partial(_infer, self._network, self._hazy, self._result))
             self._hazy.copy_(hazy)
             with torch.cuda.device(hazy.device):  # a graph is recorded on the current one

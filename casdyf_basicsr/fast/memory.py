@@ -27,8 +27,11 @@ def in_available_memory(forward: Forward, hazy: Tensor, channels: int, all_twins
     if pixels <= GPU_WHOLE_PIXELS:
         with suppress(torch.OutOfMemoryError):
             return _whole(forward, hazy)
-    with suppress(*[torch.OutOfMemoryError] * all_twins):
+    try:
         return _in_strips(forward, hazy)
+    except torch.OutOfMemoryError:
+        if not all_twins:
+            raise
     return _through_host(forward, hazy, channels).to(hazy.device)
 
 
@@ -43,7 +46,8 @@ def _in_strips(forward: Forward, hazy: Tensor) -> Tensor:
 
 def _through_host(forward: Forward, hazy: Tensor, channels: int) -> Tensor:
     needed = _LIVE_MAPS * hazy[:, 0].numel() * channels * computing_dtype(hazy).itemsize
-    if needed > (free := psutil.virtual_memory().available):
+    free = psutil.virtual_memory().available
+    if needed > free:
         size = f"{hazy.shape[3]}×{hazy.shape[2]}"
         raise CasdyfError(f"An image of {size} needs {needed / 2**30:.1f} GiB of memory; {free / 2**30:.1f} are free.")
     with in_strips(_CPU_STRIP_VALUES if hazy.is_cpu else _GPU_STRIP_VALUES, hazy.device):

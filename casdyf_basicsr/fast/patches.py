@@ -53,8 +53,9 @@ def is_patched(kind: type) -> bool:
 
 
 def _replaced(owner: Any, test: Callable[[Any, str, Any], bool]) -> list[str]:
-    """Test the attributes of a module or class again only if one of them is another object."""
-    values, (earlier, names) = tuple(vars(owner).values()), _verdicts.get(owner, ((), []))
+    """Name the attributes of a module or class that `test` flags. The answer is kept until one is another object."""
+    values = tuple(vars(owner).values())
+    earlier, names = _verdicts.get(owner, ((), []))
     if len(values) != len(earlier) or not all(map(operator.is_, values, earlier)):
         names = [f"{owner.__name__}.{name}" for name, value in list(vars(owner).items()) if test(owner, name, value)]
         _verdicts[owner] = values, names
@@ -69,15 +70,19 @@ def _is_replaced_operation(owner: Any, name: str, value: Any) -> bool:
 
 
 def _is_replaced_method(owner: type, name: str, value: Any) -> bool:
-    unused = "call" not in name and name != "__getattr__" if owner is nn.Module else _UNUSED_BY_FORWARD.search(name)
-    if unused or name == "__dict__" or name == "__weakref__" or not (callable(value) or hasattr(value, "__get__")):
+    if owner is nn.Module:
+        is_unused = "call" not in name and name != "__getattr__"
+    else:
+        is_unused = bool(_UNUSED_BY_FORWARD.search(name))
+    is_method = callable(value) or hasattr(value, "__get__")
+    if is_unused or name in ("__dict__", "__weakref__") or not is_method:
         return False
     value = getattr(value, "fget", getattr(value, "__func__", value))
     return not (_is_pytorchs(value) and value.__qualname__.startswith(f"{owner.__name__}."))
 
 
 def _is_pytorchs(value: Any) -> bool:
-    """`functools.wraps` copies a function's names, but not its globals."""
+    """Return whether PyTorch defined it. A function's globals tell, since `functools.wraps` copies its names."""
     if isinstance(value, FunctionType):
         wrapped = getattr(value, "__wrapped__", None)
         return value.__globals__.get("__name__", "").partition(".")[0] == "torch" and (

@@ -24,10 +24,14 @@ class _Plan:
     device: torch.device
 
     def rows(self, maps: Sequence[Tensor], reach: int) -> int:
+        """Return the height of a strip."""
+        batch, _, _, width = maps[0].shape
+        channels = max(sum(x.shape[1] for x in maps), 32)
+        rows = self.values // (batch * channels * width)
         # Even, for the steps that halve the size; and tall enough that the overlap adds an eighth,
         # or a quarter in a very wide image.
-        rows = self.values // (maps[0].shape[0] * max(sum(x.shape[1] for x in maps), 32) * maps[0].shape[3])
-        return max(rows // 2 * 2, (16 if rows >= 2 * reach else 8) * reach, 2)
+        least = 16 * reach if rows >= 2 * reach else 8 * reach
+        return max(rows // 2 * 2, least, 2)
 
 
 _plan: ContextVar[_Plan | None] = ContextVar("strip_plan", default=None)
@@ -78,10 +82,12 @@ def local(step: Callable[..., Maps], *maps: Tensor, reach: int = 0, into: Tensor
     waiting: list[tuple[Tensor, Tensor]] = []  # a strip is written once the next has read the rows that they share
     for start in range(0, height, rows):
         stop = min(start + rows, height)
-        top, bottom = max(start - reach, 0), min(stop + reach, height)
+        top = max(start - reach, 0)
+        bottom = min(stop + reach, height)
         result = step(*(_rows(x, top, bottom, height).to(plan.device) for x in maps))
         strips = [result] if isinstance(result, Tensor) else list(result)
-        wholes = wholes or _wholes(strips, strips[0].shape[2] * height // bottom, maps[0].device, into)
+        if not wholes:
+            wholes = _wholes(strips, strips[0].shape[2] * height // bottom, maps[0].device, into)
         _write(waiting)
         waiting = [
             (_rows(whole, start, stop, height), _rows(strip, start - top, stop - top, bottom - top))
@@ -105,6 +111,7 @@ def _write(copies: list[tuple[Tensor, Tensor]]) -> None:
 
 
 def _rows(x: Tensor, start: int, stop: int, out_of: int) -> Tensor:
+    """Return the rows from `start` to `stop`, where those count as if `x` were `out_of` rows tall."""
     batch, _, height, _ = x.shape
     rows = x[:, :, start * height // out_of : stop * height // out_of]
     if batch > 1:
@@ -114,7 +121,9 @@ def _rows(x: Tensor, start: int, stop: int, out_of: int) -> Tensor:
 
 
 def _wholes(strips: list[Tensor], height: int, device: torch.device, into: Tensor | None) -> list[Tensor]:
-    first, channels = strips[0], [strip.shape[1] for strip in strips]
+    """Return a whole feature map for each of a step's outputs. They lie side by side in one tensor."""
+    first = strips[0]
+    channels = [strip.shape[1] for strip in strips]
     shape = (first.shape[0], sum(channels), height, first.shape[3])
     if into is None:
         into = torch.empty(shape, dtype=first.dtype, device=device, memory_format=torch.channels_last)

@@ -40,4 +40,6 @@ def twin_of(name: str, arguments: Callable[[Any], dict[str, Any]]) -> Callable[[
 def run(part: nn.Module, *inputs: Any, **options: Any) -> Any:
     """Call the twin of an unchanged part."""
     function = TWINS[type(part).__name__].function
-    return (checkpointed(function) if is_recomputed(part) else function)(part, *inputs, **options)
+    if is_recomputed(part):
+        function = checkpointed(function)
+    return function(part, *inputs, **options)

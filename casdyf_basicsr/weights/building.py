@@ -26,12 +26,14 @@ def known_networks() -> dict[str, Any]:
 
 
 def architecture(name: object, at: str = "network_g") -> type[nn.Module]:
+    """Return the network class called `name`. `at` is the place in the options that an error names."""
     known = known_networks()
     return known[name] if isinstance(name, str) and name in known else lookup("ARCH", name, at)
 
 
 def build_network(section: Mapping[str, Any], at: str = "network_g") -> nn.Module:
-    kind, arguments = architecture(section.get("type"), at), arguments_of(section)
+    kind = architecture(section.get("type"), at)
+    arguments = arguments_of(section)
     if schema := declared(kind).settings:
         check(schema, arguments, at)
     try:
@@ -66,6 +68,8 @@ def recognise(weights: Weights, name: object = None) -> Section | None:
     No two of our contracts recognise the same network's tensors (tests/archs/test_rivals.py), so their order is free.
     """
     for candidate, kind in known_networks().items():
-        if name in (None, candidate) and (arguments := declared(kind).recognise(weights)) is not None:
-            return {"type": candidate, **arguments}
+        if name in (None, candidate):
+            arguments = declared(kind).recognise(weights)
+            if arguments is not None:
+                return {"type": candidate, **arguments}
     return None

@@ -46,7 +46,7 @@ class Checkpoint:
     live_weights: Weights = field(default_factory=dict)
     """`params`, if `weights` are the EMA of an earlier release, which lacks some buffers."""
     from_lightning: bool = False
-    """Its state dict is a trainer's, so what lies beside the network is no part of that."""
+    """Lightning saved it, so tensors outside the network belong to the trainer, and may be left out."""
 
 
 def is_built_in(source: str | Path, names: Collection[str]) -> bool:
@@ -82,13 +82,16 @@ def read_checkpoint(source: str | Path, key: str | None = None) -> Checkpoint:
     if is_older_ema and _is_state_dict(content.get("params")):
         live_weights = plainly_named(content["params"])
         limits.check_tensors(live_weights, path)
-    return Checkpoint(path, key, weights, section, normalisation, content.get(_PROBES.get(key or "", "")), live_weights)
+    stored_probe = content.get(_PROBES[key]) if key in _PROBES else None
+    return Checkpoint(path, key, weights, section, normalisation, stored_probe, live_weights)
 
 
 def _chosen_weights(content: dict[str, Any], asked: str | None, path: Path) -> tuple[str | None, Weights]:
     """Return a key and the weights under it. `asked` may also be a prefix of the tensors' names."""
     sets = [name for name, value in content.items() if _is_state_dict(value)]
-    key = next((name for name in (asked, *_WEIGHT_KEYS) if name in sets), sets[0] if len(sets) == 1 else None)
+    key = next((name for name in (asked, *_WEIGHT_KEYS) if name in sets), None)
+    if key is None and len(sets) == 1:
+        key = sets[0]
     stored = content if key is None else content[key]
     weights = plainly_named(stored) if _is_state_dict(stored) else {}
     if asked is not None and asked not in content:

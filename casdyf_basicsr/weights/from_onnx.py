@@ -1,5 +1,6 @@
 """Running an ONNX model where a network would run, so that what is deployed can be used and scored."""
 
+import math
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -26,31 +27,35 @@ class OnnxNetwork(Network):
 
     def __init__(self, path: str | Path, checks_range: bool = True) -> None:
         super().__init__()
-        self.path, self.checks_range = Path(path).expanduser(), checks_range
+        self.path = Path(path).expanduser()
+        self.checks_range = checks_range
         self._session, self.digest = _open(self.path)
         inputs = {each.name: each for each in self._session.get_inputs()}
-        self._strength, images = inputs.pop("strength", None), list(inputs.values())
-        shapes = [[length if isinstance(length, int) else None for length in each.shape] for each in images]
-        if len(images) != 1 or images[0].type not in _FLOATS or shapes[0][1:-2] not in ([3], [None]):
-            takes = ", ".join(f"{each.name}: {each.type} {each.shape}" for each in images) or "no input"
-            raise CasdyfError(f"{self.path} must take N×3×H×W floats, and at most a `strength` too. It takes {takes}.")
-        self._image, (self._batch, _, *self._size) = images[0], shapes[0]
+        self._strength = inputs.pop("strength", None)
+        self._image = _image_input(list(inputs.values()), self.path)
+        self._batch, _, *self._size = _fixed_shape(self._image)
         self.takes_strength = self._strength is not None
         self.eval()
 
     def compute(self, hazy: Tensor, strength: float = 1) -> Tensor:
-        if any(fixed not in (None, side) for fixed, side in zip(self._size, hazy.shape[2:], strict=True)):
-            (height, width), given = (side or "any" for side in self._size), "{3}×{2}".format(*hazy.shape)
-            raise CasdyfError(f"{self.path} takes only images of {width}×{height}, not {given}. Export free sizes.")
+        self._check_size(hazy)
         images = hazy.detach().cpu().numpy().astype(_FLOATS[self._image.type], copy=False)
-        step = self._batch or len(images)
-        filled = np.resize(images, (len(images) + -len(images) % step, *images.shape[1:])) if self._batch else images
-        results = [self._run(filled[first : first + step], strength) for first in range(0, len(filled), step)]
-        result = torch.from_numpy(np.concatenate(results)[: len(images)]).to(hazy)
+        count = len(images)
+        step = self._batch or count
+        if self._batch:  # repeated images fill up the last batch
+            images = np.resize(images, (math.ceil(count / step) * step, *images.shape[1:]))
+        results = [self._run(images[first : first + step], strength) for first in range(0, len(images), step)]
+        result = torch.from_numpy(np.concatenate(results)[:count]).to(hazy)
         allowed = _MOST_OVERSHOOT + max(strength - 1, 0)  # a strength above 1 overshoots by itself
         if self.checks_range and (fault := range_fault(result, allowed)):
             raise CasdyfError(f"{self.path} {fault} Export it with that scaling inside.")
         return result
+
+    def _check_size(self, hazy: Tensor) -> None:
+        if any(fixed not in (None, side) for fixed, side in zip(self._size, hazy.shape[2:], strict=True)):
+            height, width = (side or "any" for side in self._size)
+            given = f"{hazy.shape[3]}×{hazy.shape[2]}"
+            raise CasdyfError(f"{self.path} takes only images of {width}×{height}, not {given}. Export free sizes.")
 
     def _run(self, images: np.ndarray, strength: float) -> np.ndarray:
         feed = {self._image.name: np.ascontiguousarray(images)}
@@ -66,8 +71,23 @@ class OnnxNetwork(Network):
         return results[-1]
 
 
+def _fixed_shape(model_input: Any) -> list[int | None]:
+    """Return the input's shape, with None for each free axis."""
+    return [length if isinstance(length, int) else None for length in model_input.shape]
+
+
+def _image_input(inputs: list[Any], path: Path) -> Any:
+    """Return the model's one input, and refuse it unless it is N×3×H×W floats."""
+    if len(inputs) == 1 and inputs[0].type in _FLOATS:
+        shape = _fixed_shape(inputs[0])
+        if len(shape) == 4 and shape[1] in (3, None):
+            return inputs[0]
+    takes = ", ".join(f"{each.name}: {each.type} {each.shape}" for each in inputs) or "no input"
+    raise CasdyfError(f"{path} must take N×3×H×W floats, and at most a `strength` too. It takes {takes}.")
+
+
 def _open(path: Path) -> tuple[Any, str]:
-    """A session, and a hash of its model, which covers weights that lie in a file beside it."""
+    """Return an onnxruntime session, and a hash of its model that covers any weights in a file beside it."""
     require_extra("ONNX", "onnx", "onnx", "onnxruntime")
     import onnx
     import onnxruntime
@@ -75,7 +95,8 @@ def _open(path: Path) -> tuple[Any, str]:
     if not path.is_file():
         raise CasdyfError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), _ONLY_FATAL
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = _ONLY_FATAL
     options.enable_mem_reuse = False  # it holds buffers for later: gigabytes of them, in a model of a fixed size
     try:
         model = onnx.load(path).SerializeToString()

@@ -38,6 +38,7 @@ def check_tensors(weights: Weights, path: Path) -> None:
 
 
 def check_plain(section: Mapping[str, Any], path: Path) -> None:
+    """Refuse a section that is huge, or that holds anything but numbers, text, lists and mappings."""
     for count, value in enumerate(_within(section)):
         if count >= MAX_SETTINGS or not isinstance(value, dict | list | tuple | str | int | float | None):
             raise CasdyfError(f"{path} must describe its network in under {MAX_SETTINGS:,} plain values.")
@@ -51,11 +52,15 @@ def check_names(section: Mapping[str, Any], path: Path) -> None:
 
 
 def _within(section: Mapping[str, Any]) -> Iterator[Any]:
+    """Yield the section and every key and value in it, at any depth."""
     waiting: list[Any] = [section]
     while waiting:
-        yield (value := waiting.pop())
-        if isinstance(value, dict | list | tuple):
-            waiting += [*value, *value.values()] if isinstance(value, dict) else value
+        value = waiting.pop()
+        yield value
+        if isinstance(value, dict):
+            waiting += [*value, *value.values()]
+        elif isinstance(value, list | tuple):
+            waiting += value
 
 
 class Budget(TorchFunctionMode):
@@ -66,7 +71,8 @@ class Budget(TorchFunctionMode):
         stock = kind.__module__.partition(".")[0] in ("basicsr", "casdyf_basicsr")
         spare = _SPARE_VALUES if stock else _SPARE_VALUES_OF_OWN_CLASSES
         self.tensors_left = 4 * len(weights) + _SPARE_TENSORS
-        self.values_left = self.largest = 4 * sum(x.numel() for x in weights.values()) + spare
+        self.largest = 4 * sum(x.numel() for x in weights.values()) + spare
+        self.values_left = self.largest
         self.refusal = CasdyfError(
             f"{path} describes a far larger network than its {len(weights)} tensors could fill. It was not built."
         )

@@ -3,12 +3,11 @@
 import json
 import logging
 import re
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
-from unittest.mock import patch
 
 import torch
 from torch import nn
@@ -30,7 +29,7 @@ from .prefixes import unwrapped
 logger = logging.getLogger("basicsr")
 BASELINES: dict[str, type[nn.Module]] = {"dcp": DarkChannelPrior, "levels": AutoLevels}
 """The methods that need no weights, by name."""
-_SAME_SETS = {"indoor": "its", "outdoor": "ots"}
+_SET_OF_WORD = {"indoor": "its", "outdoor": "ots"}
 
 
 @dataclass(frozen=True)
@@ -73,9 +72,13 @@ def load_network(
 
 @pytorchs_defaults()
 def open_network(
-    source: str | Path, section: str | Mapping[str, Any] | None = None, key: str | None = None, strict: bool = True,
-    at: str = "network_g", code_may_differ: bool = False,
-) -> Opened:  # fmt: skip
+    source: str | Path,
+    section: str | Mapping[str, Any] | None = None,
+    key: str | None = None,
+    strict: bool = True,
+    at: str = "network_g",
+    code_may_differ: bool = False,
+) -> Opened:
     """Build the network that `source` holds, in float32 on the CPU, and load its weights.
 
     `section` says which network it is, and the file fills in what that leaves out. Unless `strict` is off, the two must
@@ -90,27 +93,43 @@ def open_network(
     stored = _stored_section(checkpoint, name)
     whole = stored | given
     if whole.get("type", SPANDREL) == SPANDREL:
-        network, unloaded = _through_spandrel(checkpoint, whole), []
+        network = _through_spandrel(checkpoint, whole)
+        unloaded: list[str] = []
     else:
         at = at if given else f"{checkpoint.path}: network"
-        from_file = {setting: value for setting, value in stored.items() if setting not in given}
-        limits.check_names(from_file, checkpoint.path)
-        kind = architecture(whole["type"], at)
-        if not checkpoint.network:
-            whole |= _from_file_name(checkpoint.path, declared(kind), whole)
-        elif stored:
-            _check_agreement(checkpoint, with_defaults(stored, at), with_defaults(whole, at), strict)
-        with limits.Budget(checkpoint.weights, checkpoint.path, kind) if arguments_of(from_file) else nullcontext():
-            network = build_network(whole, at)
-        unloaded = load_as_stored(network, checkpoint, strict)
-        if checkpoint.network and not stored:  # saved under another class's name, such as a parent's
-            _check_agreement(checkpoint, arguments_of(checkpoint.network), with_defaults(whole, at), strict)
+        network, whole, unloaded = _built_and_loaded(checkpoint, stored, given, strict, at)
     if checkpoint.normalisation:
         set_normalisation(network, *checkpoint.normalisation)
     if checkpoint.probe and stored and not unloaded:
         probe.verify(network, checkpoint.weights, checkpoint.probe, checkpoint.path, strict and not code_may_differ)
     complete_older_ema(network, checkpoint)
     return Opened(network, describe(network, whole), unloaded, checkpoint.path, checkpoint.key)
+
+
+def _built_and_loaded(
+    checkpoint: Checkpoint, stored: Section, given: Section, strict: bool, at: str
+) -> tuple[nn.Module, Section, list[str]]:
+    """Return the network, its whole section, and the keys that the file did not fill.
+
+    `stored` is the section that the file tells, and `given` is the user's.
+    """
+    whole = stored | given
+    from_file = {setting: value for setting, value in stored.items() if setting not in given}
+    limits.check_names(from_file, checkpoint.path)
+    kind = architecture(whole["type"], at)
+    if not checkpoint.network:
+        whole |= _from_file_name(checkpoint.path, declared(kind), whole)
+    elif stored:
+        _check_agreement(checkpoint, with_defaults(stored, at), with_defaults(whole, at), strict)
+
+    # A file's own settings could describe a huge network. The user's are trusted.
+    budget = limits.Budget(checkpoint.weights, checkpoint.path, kind) if arguments_of(from_file) else nullcontext()
+    with budget:
+        network = build_network(whole, at)
+    unloaded = load_as_stored(network, checkpoint, strict)
+    if checkpoint.network and not stored:  # saved under another class's name, such as a parent's
+        _check_agreement(checkpoint, arguments_of(checkpoint.network), with_defaults(whole, at), strict)
+    return network, whole, unloaded
 
 
 def _unwrapped(checkpoint: Checkpoint, is_known: Callable[[Weights], bool], given: Section) -> Checkpoint:
@@ -130,7 +149,7 @@ def _stored_section(checkpoint: Checkpoint, name: object) -> Section:
 
 def _from_file_name(path: Path, contract: Contract, known: Section) -> Section:
     """Fill in the settings that no tensor shows from the words of the file's name, or refuse."""
-    words = {_SAME_SETS.get(word, word) for word in re.findall("[a-z]+", path.name.lower())}
+    words = {_SET_OF_WORD.get(word, word) for word in re.findall("[a-z]+", path.name.lower())}
     found = {}
     for name, advice in contract.guesses.items():
         if name not in known and contract.settings:
@@ -157,13 +176,25 @@ def _check_agreement(checkpoint: Checkpoint, saved: Section, asked: Section, str
         logger.warning(f"network_g differs from {checkpoint.path}: {differences}.")
 
 
+@contextmanager
+def _jit_script_available() -> Iterator[None]:
+    """Stand in for `torch.jit.script`, which PyTorch 2.16 removed and spandrel's extra networks use on import."""
+    if hasattr(torch.jit, "script"):
+        yield
+        return
+    jit: Any = torch.jit
+    jit.script = lambda function: function
+    try:
+        yield
+    finally:
+        del jit.script
+
+
 def _through_spandrel(checkpoint: Checkpoint, section: Section) -> nn.Module:
     path = checkpoint.path
     settings = with_defaults(section | {"type": SPANDREL}, "network_g")
-    # spandrel's extra networks are imported with torch.jit.script, which PyTorch 2.16 removed.
-    script = nullcontext() if hasattr(torch.jit, "script") else patch("torch.jit.script", lambda f: f, create=True)
     try:
-        with script, limits.Budget(checkpoint.weights, path, Spandrel):
+        with _jit_script_available(), limits.Budget(checkpoint.weights, path, Spandrel):
             weights = _unwrapped(checkpoint, spandrel_knows, section).weights
             network = Spandrel(weights, **settings)
     except CasdyfError:

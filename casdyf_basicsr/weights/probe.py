@@ -26,9 +26,14 @@ from ..utils.precision import in_float32
 from .prefixes import plainly_named
 
 ACCEPT_VARIABLE = "CASDYF_ACCEPT_CHANGED_CODE"
-_SIDE, _EVERY = 32, 7
-# Far above the rounding of other processors. A false refusal of good weights is worse than a missed small edit.
-_SHARE, _FLOOR, _NUDGE, _NUDGES = 2e-3, 2e-5, 1e-6, 30
+_SIDE = 32
+_KEPT_EVERY = 7  # of the output's values
+_NUDGE = 1e-6  # a change of the input, of the size of rounding errors
+# The tolerance is the sum of three terms, far above the rounding of other processors.
+# A false refusal of good weights is worse than a missed small edit.
+_LEAST_TOLERANCE = 2e-5
+_SHARE_OF_OUTPUT = 2e-3
+_NUDGES_TOLERATED = 30
 
 
 class _Record(BaseModel):
@@ -50,7 +55,7 @@ def output(network: nn.Module, nudge: float = 0) -> Tensor | None:
     with _seeded(seed, like.device), torch.no_grad(), fast.full_float32(), in_float32(like.device):
         try:
             with evaluating(network):
-                return (adapt(network)(hazy.clone()) - hazy).flatten()[::_EVERY].cpu().double()
+                return (adapt(network)(hazy.clone()) - hazy).flatten()[::_KEPT_EVERY].cpu().double()
         except Exception:  # such as a discriminator's, whose code may raise anything
             return None
 
@@ -72,7 +77,7 @@ def record(network: nn.Module, weights: Weights) -> dict[str, Any] | None:
     nudged = None if exact is None else output(network, _NUDGE)
     if exact is None or nudged is None or not (exact + nudged).isfinite().all():
         return None
-    tolerance = _FLOOR + _SHARE * _rms(exact) + _NUDGES * _rms(nudged - exact)
+    tolerance = _LEAST_TOLERANCE + _SHARE_OF_OUTPUT * _rms(exact) + _NUDGES_TOLERATED * _rms(nudged - exact)
     saved = _Record(
         weights=_sum_of_weights(network),
         digest=_digest(plainly_named(weights)),
@@ -93,7 +98,8 @@ def verify(network: nn.Module, weights: Weights, stored: Any, path: Path, strict
         raise CasdyfError(f"{path} has a damaged record of its network's output.") from None
     if _were_edited(network, weights, saved):
         return
-    now, before = output(network), torch.tensor(saved.output)
+    now = output(network)
+    before = torch.tensor(saved.output)
     error = math.inf if now is None or now.shape != before.shape else _rms(now - before)
     if error <= saved.tolerance:
         return

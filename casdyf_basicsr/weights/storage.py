@@ -20,9 +20,19 @@ from ..utils.files import write_atomically
 FORMAT_VERSION = 1
 _RECORD = ("format_version", "network", "normalisation", "probe")
 # What training scripts save beside the weights: NumPy scores, and their command line.
-_NUMPY = [f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")]
-_BESIDE_WEIGHTS = [*_NUMPY, "numpy.dtype", "numpy.ndarray", "argparse.Namespace"]
-_BESIDE_WEIGHTS += [f"{home}.{system}Path" for home in ("pathlib", "pathlib._local") for system in ("Posix", "Windows")]
+_BESIDE_WEIGHTS = [
+    "numpy.core.multiarray.scalar",
+    "numpy.core.multiarray._reconstruct",
+    "numpy._core.multiarray.scalar",
+    "numpy._core.multiarray._reconstruct",
+    "numpy.dtype",
+    "numpy.ndarray",
+    "argparse.Namespace",
+    "pathlib.PosixPath",
+    "pathlib.WindowsPath",
+    "pathlib._local.PosixPath",
+    "pathlib._local.WindowsPath",
+]
 
 
 class DamagedFileError(CasdyfError):
@@ -54,24 +64,29 @@ def read_tensors(path: Path) -> dict[str, Any]:
     except PermissionError as error:
         raise CasdyfError(f"Cannot read {path}: {error.strerror}.") from error
     except Exception as error:  # the readers raise all kinds on bad bytes
-        if text := _text_instead(path):
-            raise DamagedFileError(f"{path} is {text}") from error
-        if not isinstance(error, pickle.UnpicklingError):
-            raise DamagedFileError(f"{path} is cut off, damaged or not a checkpoint.") from error
-        if "zipfile format" in str(error) and _has_legacy_format(path):
-            raise CasdyfError(
-                f"{path} has the format of PyTorch before 1.6, which PyTorch {torch.__version__} cannot load safely. "
-                "Convert it once, in an environment with torch<2.16: casdyf export FILE NEW.safetensors"
-            ) from error
-        raise DamagedFileError(
-            f"{path} is not a checkpoint of tensors and plain values alone. Nothing in it was run. "
-            "If it is a whole pickled module, docs/networks.md says how to convert it."
-        ) from error
+        raise _reading_error(path, error) from error
     if not isinstance(content, dict):
         raise DamagedFileError(f"{path} holds a {type(content).__name__}, not a checkpoint.")
     if content.get("format_version", FORMAT_VERSION) not in range(1, FORMAT_VERSION + 1):
         raise CasdyfError(f"{path} has format version {content['format_version']}: upgrade casdyf-basicsr to read it.")
     return content
+
+
+def _reading_error(path: Path, error: Exception) -> CasdyfError:
+    """Return the error that tells the user what is wrong with the file, and what to do."""
+    if text := _text_instead(path):
+        return DamagedFileError(f"{path} is {text}")
+    if not isinstance(error, pickle.UnpicklingError):
+        return DamagedFileError(f"{path} is cut off, damaged or not a checkpoint.")
+    if "zipfile format" in str(error) and _has_legacy_format(path):
+        return CasdyfError(
+            f"{path} has the format of PyTorch before 1.6, which PyTorch {torch.__version__} cannot load safely. "
+            "Convert it once, in an environment with torch<2.16: casdyf export FILE NEW.safetensors"
+        )
+    return DamagedFileError(
+        f"{path} is not a checkpoint of tensors and plain values alone. Nothing in it was run. "
+        "If it is a whole pickled module, docs/networks.md says how to convert it."
+    )
 
 
 def _read_torch(path: Path) -> Any:

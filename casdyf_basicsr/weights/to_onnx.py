@@ -58,12 +58,17 @@ def write_onnx(
 
 
 def _filled(fixed: Shape, others: Shape) -> Shape:
+    """Return `fixed`, with the length from `others` for each free axis."""
     return tuple(length or other for length, other in zip(fixed, others, strict=True))
 
 
 def _traced(network: nn.Module, fixed: Shape, strength: bool) -> Any:
     free = {axis: torch.export.Dim.DYNAMIC for axis, length in enumerate(fixed) if length is None}
-    inputs = {"hazy": torch.rand(_filled(fixed, _TRACED_SHAPE))} | ({"strength": torch.ones(1)} if strength else {})
+    inputs = {"hazy": torch.rand(_filled(fixed, _TRACED_SHAPE))}
+    free_axes: list[Any] = [free]
+    if strength:
+        inputs["strength"] = torch.ones(1)
+        free_axes.append(None)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         return torch.onnx.export(
@@ -71,7 +76,7 @@ def _traced(network: nn.Module, fixed: Shape, strength: bool) -> Any:
             tuple(inputs.values()),
             input_names=list(inputs),
             output_names=["dehazed"],
-            dynamic_shapes=(free, None)[: len(inputs)] if free else None,
+            dynamic_shapes=tuple(free_axes) if free else None,
             dynamo=True,
             optimize=False,  # its rewriting rules take minutes, and runtimes have their own
             verbose=False,
@@ -111,7 +116,8 @@ def _suit_opencv(model: Any) -> None:
         # It fuses an Add into the convolution before it, even if the Add broadcasts.
         after_conv = any(earlier.op_type == "Conv" for earlier in node.predecessors())
         if node.op_type == "Add" and after_conv and len({str(x and x.shape) for x in node.inputs}) > 1:
-            model.graph.insert_before(node, negated := ir.node("Neg", node.inputs[1:]))
+            negated = ir.node("Neg", node.inputs[1:])
+            model.graph.insert_before(node, negated)
             node.replace_input_with(1, negated.outputs[0])
             node.op_type = "Sub"
 
@@ -124,8 +130,9 @@ def _suit_onnxruntime(graph: Any) -> None:
     for node in graph:
         depths[node] = 1 + max((depths[earlier] for earlier in node.predecessors()), default=0)
         # It holds a buffer until the last tensor that it can tell has the same shape, so free axes lose their names.
-        for value in (value for value in node.outputs if value.shape is not None):
-            value.shape = ir.Shape([length if isinstance(length, int) else None for length in value.shape])
+        for value in node.outputs:
+            if value.shape is not None:
+                value.shape = ir.Shape([length if isinstance(length, int) else None for length in value.shape])
     # Of a node's inputs it computes the latest in the file first. If that is the deepest, a sum's terms never pile up.
     graph.remove(depths)
     graph.extend(sorted(depths, key=depths.__getitem__))
@@ -140,7 +147,8 @@ def _halve_weights(graph: Any) -> None:
         values = weight.const_value.numpy()
         if values.dtype == np.float32 and np.squeeze(values).ndim > 1:
             stored = ir.val(f"{weight.name}.float16", const_value=ir.tensor(values.astype(np.float16)))
-            stored.dtype, stored.shape = ir.DataType.FLOAT16, weight.shape
+            stored.dtype = ir.DataType.FLOAT16
+            stored.shape = weight.shape
             cast = ir.node("Cast", [stored], {"to": ir.DataType.FLOAT.value})
             graph.register_initializer(stored)
             graph.insert_before(graph[0], cast)
@@ -149,16 +157,19 @@ def _halve_weights(graph: Any) -> None:
 
 
 def _check(network: nn.Module, model: OnnxNetwork, fixed: Shape, float16: bool) -> str:
-    """Compare the two on a hazy photo. That shows little if the network barely changes it, so the change is told."""
-    errors, changes = [], []
+    """Compare the two on a hazy photo. Also say how much the network changes it, since little change proves little."""
+    errors = []
+    changes = []
+    strengths = (0.4, 1.0, MOST_STRENGTH) if model.takes_strength else (1.0,)
     for hazy in _hazy_photos({_filled(fixed, shape) for shape in _CHECKED_SHAPES}):
-        for strength in (0.4, 1.0, MOST_STRENGTH) if model.takes_strength else (1.0,):
+        for strength in strengths:
             expected = network(hazy, torch.tensor([strength])) if model.takes_strength else network(hazy)
             errors.append(model.compute(hazy, strength) - expected)
             changes.append((expected - hazy).abs().mean())
     difference = torch.stack([error.abs().max() for error in errors]).max().item()
     psnr = -10 * torch.stack([error.square().mean() for error in errors]).max().log10().item()
-    if not (psnr >= LEAST_FLOAT16_PSNR if float16 else difference <= TOLERANCE):
+    agrees = psnr >= LEAST_FLOAT16_PSNR if float16 else difference <= TOLERANCE
+    if not agrees:
         raise CasdyfError(f"onnxruntime is off by up to {difference:.1e}, at {psnr:.0f} dB.")
     return (
         f"On a hazy photo that the network changes by {torch.stack(changes).mean():.2g} on average, "
@@ -167,7 +178,10 @@ def _check(network: nn.Module, model: OnnxNetwork, fixed: Shape, float16: bool) 
 
 
 def _hazy_photos(shapes: set[Shape]) -> Iterator[Tensor]:
-    """A photo behind haze that thickens upwards, and with each image of a batch. Noise would be left as it is."""
+    """Yield a batch of hazy photos for each shape. The haze thickens upwards, and from each image to the next.
+
+    Random noise would be a poor test, since a trained network leaves it as it is.
+    """
     photo = to_tensor(skimage.data.stereo_motorcycle()[0])[None]
     airlight = torch.tensor([0.78, 0.8, 0.84])[:, None, None]
     for batch, _, height, width in sorted(shapes):

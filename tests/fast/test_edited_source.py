@@ -16,8 +16,8 @@ from twins import as_if_large, assert_infers_alike, assert_trains_alike, images,
 from casdyf_basicsr import accelerate, dehaze, fast
 from casdyf_basicsr.archs import CasDyFNet, casdyf
 from casdyf_basicsr.fast import ops
-from casdyf_basicsr.fast.casdyf import CODE_HASHES
-from casdyf_basicsr.fast.code_hashes import code_hash
+from casdyf_basicsr.fast.casdyf import CLASS_HASHES
+from casdyf_basicsr.fast.code_hashes import class_hash
 
 SOURCE, COPY = Path(casdyf.__file__).parent, "casdyf_basicsr.archs.casdyf_copy"
 CLASSES = {
@@ -87,7 +87,7 @@ def edit_forward(source, name):
 def test_the_code_hashes_are_those_of_the_source():
     """If this fails, bring the twins in fast/casdyf/ up to date with the edit, and only then renew the table."""
     twinless = ("SegmentationUnit", *SETTINGS)  # a base class, the ablations, and the holder of users' modules
-    assert {name: code_hash(kind) for name, kind in CLASSES.items() if name not in twinless} == CODE_HASHES
+    assert {name: class_hash(kind) for name, kind in CLASSES.items() if name not in twinless} == CLASS_HASHES
 
 
 @pytest.mark.slow

@@ -24,10 +24,14 @@ class Settings(Checked):
 _from_authors = Renaming(mark="(e_)?conv5", rules={f"^(e_)?conv{index + 1}": f"convs.{index}" for index in range(5)})
 
 
+def _joined(maps: list[Tensor]) -> Tensor:
+    return maps[0] if len(maps) == 1 else torch.cat(maps, 1)
+
+
 def _dehazed(convs: Sequence[Callable[[Tensor], Tensor]], hazy: Tensor, inputs: str) -> Tensor:
     maps = [2 * hazy - 1 if inputs == "signed" else hazy]
     for conv, (_, read) in zip(convs, _LAYERS, strict=True):
-        maps.append(F.relu_(conv(torch.cat([maps[index] for index in read], 1) if read[1:] else maps[read[0]])))
+        maps.append(F.relu_(conv(_joined([maps[index] for index in read]))))
     k = maps[-1]
     return F.relu_(torch.addcmul(1 - k, k, maps[0]))
 
@@ -35,16 +39,21 @@ def _dehazed(convs: Sequence[Callable[[Tensor], Tensor]], hazy: Tensor, inputs: 
 def _recognise(weights: Weights) -> dict[str, Any] | None:
     own = _from_authors(weights)
     shapes = {f"convs.{index}.weight": (3, 3 * len(read), side, side) for index, (side, read) in enumerate(_LAYERS)}
-    if {name: x.shape for name, x in own.items()} != shapes | {f"convs.{index}.bias": (3,) for index in range(5)}:
+    shapes |= {f"convs.{index}.bias": (3,) for index in range(5)}
+    if {name: x.shape for name, x in own.items()} != shapes:
         return None
     return _inputs_that_dehaze(own) if "conv5.weight" in weights else {"inputs": "unsigned"}
 
 
 def _inputs_that_dehaze(weights: Weights) -> dict[str, Any]:
     """Ports with the same names differ in range. Take the one in which the weights improve a hazy colour chart."""
-    layers = ([weights[f"convs.{index}.{part}"].float() for part in ("weight", "bias")] for index in range(5))
-    convs = [partial(F.conv2d, weight=weight, bias=bias, padding="same") for weight, bias in layers]
-    colours = torch.cartesian_prod(*[torch.linspace(0.1, 0.7, 4, device="cpu")] * 3).float().T.reshape(1, 3, 8, 8)
+    convs = []
+    for index in range(5):
+        weight = weights[f"convs.{index}.weight"].float()
+        bias = weights[f"convs.{index}.bias"].float()
+        convs.append(partial(F.conv2d, weight=weight, bias=bias, padding="same"))
+    levels = torch.linspace(0.1, 0.7, 4, device="cpu")
+    colours = torch.cartesian_prod(levels, levels, levels).float().T.reshape(1, 3, 8, 8)
     clear = F.interpolate(colours, scale_factor=8)
     hazy = 0.5 * clear + 0.5 * 0.85
     errors = {x: F.mse_loss(_dehazed(convs, hazy, x), clear) for x in ("unsigned", "signed")}

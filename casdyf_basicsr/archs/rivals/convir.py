@@ -34,7 +34,8 @@ class Attention(nn.Module):
         self.axes = [axis for axis, side in zip((2, 3), shape, strict=True) if side > 1]
         self.filter = PerImageFilter(channels, shape, torch.tanh, dilation)
         self.contrast = nn.Parameter(torch.zeros(channels, 1, 1))
-        self.low, self.high = nn.Parameter(torch.zeros(channels)), nn.Parameter(torch.zeros(channels))
+        self.low = nn.Parameter(torch.zeros(channels))
+        self.high = nn.Parameter(torch.zeros(channels))
 
     def forward(self, x: Tensor) -> Tensor:
         filtered = self.filter(x)
@@ -45,9 +46,9 @@ class Attention(nn.Module):
 class MultiShapeAttention(nn.Module):
     def __init__(self, channels: int, dilation: int) -> None:
         super().__init__()
-        self.square, self.row, self.column = (
-            Attention(channels, shape, dilation) for shape in ((3, 3), (1, 3), (3, 1))
-        )
+        self.square = Attention(channels, (3, 3), dilation)
+        self.row = Attention(channels, (1, 3), dilation)
+        self.column = Attention(channels, (3, 1), dilation)
         self.strip_gain = nn.Parameter(torch.zeros(channels, 1, 1))
         self.skip_gain = nn.Parameter(torch.ones(channels, 1, 1))
 
@@ -65,10 +66,13 @@ class MultiScaleModule(nn.Module):
         self.merge = conv(channels, channels, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        total, coarser = x, None
+        total = x
+        coarser = None
         for pool, layer, attention in zip(_POOLS, self.convs, self.attentions, strict=True):
             pooled = F.avg_pool2d(x, pool)
-            coarser = attention(layer(pooled if coarser is None else pooled + _resized(coarser, pooled)))
+            if coarser is not None:
+                pooled = pooled + _resized(coarser, pooled)
+            coarser = attention(layer(pooled))
             total = total + _resized(coarser, x)
         return self.merge(F.gelu(total))
 

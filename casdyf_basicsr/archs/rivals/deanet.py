@@ -27,12 +27,16 @@ class DetailEnhancedConv(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.central, self.angular, self.plain = (conv(channels, channels) for _ in range(3))
-        self.horizontal, self.vertical = (nn.Conv1d(channels, channels, 3) for _ in range(2))
+        self.central = conv(channels, channels)
+        self.angular = conv(channels, channels)
+        self.plain = conv(channels, channels)
+        self.horizontal = nn.Conv1d(channels, channels, 3)
+        self.vertical = nn.Conv1d(channels, channels, 3)
 
     def weight_and_bias(self) -> tuple[Tensor, Tensor]:
         central = self.central.weight - F.pad(self.central.weight.sum((2, 3), keepdim=True), (1, 1, 1, 1))
-        column, row = self.horizontal.weight, self.vertical.weight
+        column = self.horizontal.weight
+        row = self.vertical.weight
         horizontal = torch.stack([column, torch.zeros_like(column), -column], 3)
         vertical = torch.stack([row, torch.zeros_like(row), -row], 2)
         taps = self.angular.weight.flatten(2).unbind(2)
@@ -75,7 +79,8 @@ class Up(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.attention, self.conv = ContentGuidedAttention(2 * channels), conv(2 * channels, 2 * channels, 1)
+        self.attention = ContentGuidedAttention(2 * channels)
+        self.conv = conv(2 * channels, 2 * channels, 1)
         self.expand = nn.ConvTranspose2d(2 * channels, channels, 3, stride=2, padding=1, output_padding=1)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
@@ -133,7 +138,8 @@ class DEANet(Network):
         def stage(channels: int, blocks: int = 4, attends: bool = False) -> nn.Module:
             return nn.Sequential(*(Block(channels, self.settings.merged, attends) for _ in range(blocks)))
 
-        self.stem, self.head = conv(3, WIDTH), conv(WIDTH, 3)
+        self.stem = conv(3, WIDTH)
+        self.head = conv(WIDTH, 3)
         self.encoders = nn.ModuleList([*map(stage, widths), stage(4 * WIDTH, 8, attends=True)])
         self.decoders = nn.ModuleList(map(stage, widths))
         self.downs = nn.ModuleList(conv(width, 2 * width, stride=2) for width in widths)

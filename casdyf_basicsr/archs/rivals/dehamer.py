@@ -16,7 +16,8 @@ from .layers import SelectiveFusion, conv, mean_and_max, mlp
 from .layout import Renaming
 
 WIDTHS = (64, 128, 256, 512)  # of the CNN, from half size to a sixteenth. The Transformer's are half as wide again.
-WINDOW, HEAD_DEPTH = 7, 32
+WINDOW = 7
+HEAD_DEPTH = 32
 _MOST_DROPPED = 0.2  # stochastic depth, in the last block
 _unbiased = partial(conv, bias=False)
 
@@ -48,8 +49,10 @@ class WindowAttention(nn.Module):
 
     def __init__(self, channels: int, shift: int) -> None:
         super().__init__()
-        self.heads, self.shift = channels // HEAD_DEPTH, shift
-        self.qkv, self.project = nn.Linear(channels, 3 * channels), nn.Linear(channels, channels)
+        self.heads = channels // HEAD_DEPTH
+        self.shift = shift
+        self.qkv = nn.Linear(channels, 3 * channels)
+        self.project = nn.Linear(channels, channels)
         self.position_bias = nn.Parameter(0.02 * torch.randn((2 * WINDOW - 1) ** 2, self.heads))
         places = (torch.arange(WINDOW)[:, None] * (2 * WINDOW - 1) + torch.arange(WINDOW)).flatten()
         self.register_buffer("offsets", places[:, None] - places + places[-1], persistent=False)
@@ -73,8 +76,9 @@ class WindowAttention(nn.Module):
 class SwinBlock(nn.Module):
     def __init__(self, channels: int, index: int) -> None:
         super().__init__()
-        self.norm1, self.norm2 = nn.LayerNorm(channels), nn.LayerNorm(channels)
-        self.attention = WindowAttention(channels, shift=index % 2 * (WINDOW // 2))
+        self.norm1 = nn.LayerNorm(channels)
+        self.norm2 = nn.LayerNorm(channels)
+        self.attention = WindowAttention(channels, shift=WINDOW // 2 if index % 2 else 0)
         self.mlp = nn.Sequential(nn.Linear(channels, 4 * channels), nn.GELU(), nn.Linear(4 * channels, channels))
         self.drop = nn.Dropout(_MOST_DROPPED * index / 5)
 
@@ -84,13 +88,19 @@ class SwinBlock(nn.Module):
         return x + self.drop(each_image) * self.mlp(self.norm2(x))
 
 
+def _patches_as_pixels(x: Tensor) -> Tensor:
+    """Turn each 2×2 patch of N×H×W×C into one pixel with four times the channels."""
+    return torch.cat([x[:, row::2, column::2] for column in (0, 1) for row in (0, 1)], 3)
+
+
 class Transformer(nn.Module):
     """Three stages of a Swin Transformer. It returns a feature map from each, from half size to an eighth."""
 
     def __init__(self) -> None:
         super().__init__()
         widths = (96, 192, 384)
-        self.patches, self.patch_norm = nn.Conv2d(3, widths[0], 2, stride=2), nn.LayerNorm(widths[0])
+        self.patches = nn.Conv2d(3, widths[0], 2, stride=2)
+        self.patch_norm = nn.LayerNorm(widths[0])
         self.stages = nn.ModuleList(
             nn.Sequential(SwinBlock(width, 2 * level), SwinBlock(width, 2 * level + 1))
             for level, width in enumerate(widths)
@@ -101,12 +111,11 @@ class Transformer(nn.Module):
         self.norms = nn.ModuleList(map(nn.LayerNorm, widths))
 
     def forward(self, image: Tensor) -> list[Tensor]:
-        x, maps = self.patch_norm(self.patches(image).permute(0, 2, 3, 1)) + _position_embedding(image), []
+        x = self.patch_norm(self.patches(image).permute(0, 2, 3, 1)) + _position_embedding(image)
+        maps = []
         for level, (stage, norm) in enumerate(zip(self.stages, self.norms, strict=True)):
-            if level:
-                x = self.downs[level - 1](
-                    torch.cat([x[:, row::2, column::2] for column in (0, 1) for row in (0, 1)], 3)
-                )
+            if level > 0:
+                x = self.downs[level - 1](_patches_as_pixels(x))
             x = stage(x)
             maps.append(norm(x).permute(0, 3, 1, 2))
         return maps
@@ -129,7 +138,8 @@ class AdaptivePool(nn.Module):
 
     def _bins(self, pixels: Tensor) -> Tensor:
         """Which pixels each bin overlaps."""
-        bins, length = torch.arange(self.side, device=pixels.device)[:, None], pixels[-1:] + 1
+        bins = torch.arange(self.side, device=pixels.device)[:, None]
+        length = pixels[-1:] + 1
         return ((pixels + 1) * self.side > bins * length) & (pixels * self.side < (bins + 1) * length)
 
 
@@ -155,7 +165,8 @@ class Decoder(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.scale, self.shift = (conv(channels * 3 // 2, channels) for _ in range(2))
+        self.scale = conv(channels * 3 // 2, channels)
+        self.shift = conv(channels * 3 // 2, channels)
         self.join = conv(3 * channels, channels)
         self.up = _two_convs(channels, channels // 2, nn.UpsamplingBilinear2d(scale_factor=2))
 
@@ -178,7 +189,8 @@ class Resizing(nn.Module):
         super().__init__()
         shallow: list[nn.Module]
         if outputs > inputs:
-            deep, shallow = [_unbiased(inputs, inputs), nn.PReLU(), BlurPool()], [BlurPool()]
+            deep = [_unbiased(inputs, inputs), nn.PReLU(), BlurPool()]
+            shallow = [BlurPool()]
         else:
             deep = [nn.ConvTranspose2d(inputs, inputs, 3, 2, padding=1, output_padding=1, bias=False), nn.PReLU()]
             shallow = [nn.Upsample(scale_factor=2, mode="bilinear")]
@@ -199,7 +211,7 @@ class DualAttention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.convs(x)
-        gates = self.spatial(mean_and_max(y).flip(1)), self.channel(y.mean((2, 3), keepdim=True))
+        gates = [self.spatial(mean_and_max(y).flip(1)), self.channel(y.mean((2, 3), keepdim=True))]
         return x + self.merge(torch.cat([y * gate.sigmoid() for gate in gates], 1))
 
 
@@ -214,10 +226,12 @@ class MultiScaleBlock(nn.Module):
         self.ups = nn.ModuleList(
             nn.Sequential(*(Resizing(width, width // 2) for width in widths[level:0:-1])) for level in range(3)
         )
-        self.fusion, self.conv = SelectiveFusion(channels, 3), _unbiased(channels, channels)
+        self.fusion = SelectiveFusion(channels, 3)
+        self.conv = _unbiased(channels, channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        y, results = x, []
+        y = x
+        results = []
         for down, unit, up in zip(self.downs, self.units, self.ups, strict=True):
             y = unit(down(y))
             results.append(up(y))
@@ -298,9 +312,11 @@ class DeHamer(Network):
 
     def compute(self, hazy: Tensor) -> Tensor:
         x = standardise(hazy, MEAN, DEVIATION)  # its output is in [0, 1]
-        contexts, maps = self.transformer(x), []
+        contexts = self.transformer(x)
+        maps = []
         for encoder in self.encoders:
-            maps.append(x := encoder(x))
+            x = encoder(x)
+            maps.append(x)
         x = self.middle(x)
         for level in (2, 1, 0):
             x = self.refiners[level](self.decoders[level](x, maps[level], contexts[level]))

@@ -13,7 +13,9 @@ from .layout import Renaming, count
 
 WINDOW = 8
 # For each of the five stages:
-_SCALES, _EXPANSIONS, _HEADS = (1, 2, 4, 2, 1), (2, 4, 4, 2, 2), (2, 4, 6, 1, 1)
+_SCALES = (1, 2, 4, 2, 1)
+_EXPANSIONS = (2, 4, 4, 2, 2)
+_HEADS = (2, 4, 6, 1, 1)
 
 
 class Size(NamedTuple):
@@ -52,7 +54,8 @@ class RescaleNorm(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.ones(1, channels, 1, 1))
         self.bias = nn.Parameter(torch.zeros(1, channels, 1, 1))
-        self.scale, self.shift = _nearly_constant(channels, 1), _nearly_constant(channels, 0)
+        self.scale = _nearly_constant(channels, 1)
+        self.shift = _nearly_constant(channels, 0)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         mean = x.mean((1, 2, 3), keepdim=True, dtype=self.weight.dtype)  # float32, under autocast too
@@ -68,7 +71,8 @@ class WindowAttention(nn.Module):
 
     def __init__(self, channels: int, heads: int, shift: int) -> None:
         super().__init__()
-        self.heads, self.shift = heads, shift
+        self.heads = heads
+        self.shift = shift
         self.query_key = nn.Conv2d(channels, 2 * channels, 1)
         self.position_bias = nn.Sequential(nn.Linear(2, 256), nn.ReLU(), nn.Linear(256, heads))
         places = torch.tensor([divmod(index, WINDOW) for index in range(WINDOW**2)], dtype=torch.float32)
@@ -97,7 +101,8 @@ class Block(nn.Module):
     def __init__(self, size: Size, stage: int, index: int) -> None:
         super().__init__()
         channels = size.width * _SCALES[stage]
-        attends, hidden = index >= size.blocks[stage] - size.attending[stage], channels * _EXPANSIONS[stage]
+        attends = index >= size.blocks[stage] - size.attending[stage]
+        hidden = channels * _EXPANSIONS[stage]
         projects = attends or size.depthwise
         self.value = nn.Conv2d(channels, channels, 1) if projects else nn.Identity()
         self.conv = (
@@ -111,7 +116,7 @@ class Block(nn.Module):
         self.attention = None
         if attends:
             self.norm = RescaleNorm(channels)
-            self.attention = WindowAttention(channels, _HEADS[stage], shift=index % 2 * WINDOW // 2)
+            self.attention = WindowAttention(channels, _HEADS[stage], shift=WINDOW // 2 if index % 2 else 0)
             start_small(self.attention.query_key, gain=1)
 
     def forward(self, x: Tensor) -> Tensor:

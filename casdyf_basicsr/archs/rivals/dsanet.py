@@ -25,8 +25,10 @@ class FrequencyStrip(nn.Module):
 
     def __init__(self, channels: int, axis: int, length: int | None) -> None:
         super().__init__()
-        self.axis, self.length = axis, length
-        self.low, self.high = (nn.Parameter(torch.zeros(channels, 1, 1)) for _ in range(2))
+        self.axis = axis
+        self.length = length
+        self.low = nn.Parameter(torch.zeros(channels, 1, 1))
+        self.high = nn.Parameter(torch.zeros(channels, 1, 1))
 
     def forward(self, x: Tensor) -> Tensor:
         if self.length is None:
@@ -42,7 +44,8 @@ class Strips(nn.Module):
 
     def __init__(self, channels: int, row: nn.Module, column: nn.Module) -> None:
         super().__init__()
-        self.row, self.column = row, column
+        self.row = row
+        self.column = column
         self.strip_gain = nn.Parameter(torch.zeros(channels, 1, 1))
         self.skip_gain = nn.Parameter(torch.ones(channels, 1, 1))
 

@@ -12,8 +12,11 @@ from ..spec import Contract, Network, Weights, standardise
 from .layers import conv, mlp
 from .layout import Renaming, count
 
-WIDTH, GROUPS = 64, 3
-MEAN, DEVIATION = (0.64, 0.6, 0.58), (0.14, 0.15, 0.152)  # of its input alone: its output is in [0, 1]
+WIDTH = 64
+GROUPS = 3
+# These standardise its input alone. Its output is in [0, 1].
+MEAN = (0.64, 0.6, 0.58)
+DEVIATION = (0.14, 0.15, 0.152)
 
 
 class Settings(Checked):
@@ -26,7 +29,8 @@ class Block(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.conv1, self.conv2 = conv(WIDTH, WIDTH), conv(WIDTH, WIDTH)
+        self.conv1 = conv(WIDTH, WIDTH)
+        self.conv2 = conv(WIDTH, WIDTH)
         self.channel_gate = mlp(WIDTH, WIDTH // 8, WIDTH, nn.Sigmoid())
         self.pixel_gate = mlp(WIDTH, WIDTH // 8, 1, nn.Sigmoid())
 
@@ -80,7 +84,8 @@ class FFANet(Network):
 
     def compute(self, hazy: Tensor) -> Tensor:
         image = standardise(hazy, MEAN, DEVIATION)
-        x, maps = self.stem(image), []
+        x = self.stem(image)
+        maps = []
         for group in self.groups:
             x = x + group(x)
             maps.append(x)

@@ -31,7 +31,8 @@ def _whole_mean(x: Tensor) -> Tensor:
 
 def _sliding_mean(x: Tensor) -> Tensor:
     """Average over 210/256 of each side. Near an edge, the window stops there."""
-    x, windows = x.to(torch.promote_types(x.dtype, torch.float32)), {}
+    x = x.to(torch.promote_types(x.dtype, torch.float32))
+    windows = {}
     for axis in (2, 3):  # only the few distinct windows are averaged
         side = x.shape[axis]
         length = side * 210 // 256
@@ -47,14 +48,17 @@ class Selection(nn.Module):
 
     def __init__(self, channels: int, side: int, mean: Mean) -> None:
         super().__init__()
-        hidden, self.mean = max(channels // 2, 32), mean
+        hidden = max(channels // 2, 32)
+        self.mean = mean
         self.low_pass = PerImageFilter(channels, (side, side), partial(torch.softmax, dim=-1))
         self.squeeze = conv(channels, hidden, 1)
-        self.high, self.low = conv(hidden, channels, 1), conv(hidden, channels, 1)
+        self.high = conv(hidden, channels, 1)
+        self.low = conv(hidden, channels, 1)
         self.merge = conv(channels, channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        low, summary = self.low_pass(x), self.squeeze(self.mean(x))
+        low = self.low_pass(x)
+        summary = self.squeeze(self.mean(x))
         high_share, low_share = torch.cat([self.high(summary), self.low(summary)], 1).softmax(1).chunk(2, 1)
         return self.merge(high_share * (x - low) + low_share * low)
 
@@ -64,8 +68,10 @@ class Modulation(nn.Module):
 
     def __init__(self, channels: int, base: int, mean: Mean) -> None:
         super().__init__()
-        self.base, self.mean = base, mean
-        self.low, self.high = nn.Parameter(torch.zeros(channels)), nn.Parameter(torch.zeros(channels))
+        self.base = base
+        self.mean = mean
+        self.low = nn.Parameter(torch.zeros(channels))
+        self.high = nn.Parameter(torch.zeros(channels))
 
     def forward(self, x: Tensor) -> Tensor:
         mean = self.mean(x)
@@ -77,7 +83,8 @@ class Block(nn.Module):
 
     def __init__(self, channels: int, selects: bool, mean: Mean) -> None:
         super().__init__()
-        self.conv1, self.conv2 = conv(channels, channels), conv(channels, channels)
+        self.conv1 = conv(channels, channels)
+        self.conv2 = conv(channels, channels)
         self.selections = nn.ModuleList(
             Selection(channels // 2, side, mean) if selects else nn.Identity() for side in (3, 5)
         )
@@ -103,10 +110,12 @@ class InnerU(nn.Module):
         self.conv = conv(2 * WIDTH, WIDTH, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        y, quarter = x, len(self.layers) // 4
+        y = x
+        quarter = len(self.layers) // 4
         for index, block in enumerate(self.layers):
             if index == quarter:
-                skip, y = y, self.down(y)
+                skip = y
+                y = self.down(y)
             if index == 3 * quarter:
                 y = self.conv(torch.cat([F.interpolate(y, scale_factor=2, mode="bilinear"), skip], 1))
             y = block(y)

@@ -103,8 +103,10 @@ class GridDehazeNet(Network):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
-        self.settings = grid = Settings(**settings)
-        widths, turn = [WIDTH * 2**row for row in range(grid.rows)], grid.columns // 2
+        self.settings = Settings(**settings)
+        grid = self.settings
+        widths = [WIDTH * 2**row for row in range(grid.rows)]
+        turn = grid.columns // 2
         places = [(row, column) for row in range(grid.rows) for column in range(grid.columns)]
         self.stem = nn.Conv2d(3, WIDTH, 3, padding=1)
         self.first = DenseBlock(WIDTH, grid)
@@ -112,7 +114,7 @@ class GridDehazeNet(Network):
         self.blocks = nn.ModuleDict(
             {f"{row}_{column}": DenseBlock(widths[row], grid) for row, column in places if column < grid.columns - 1}
         )
-        steps = places[: -grid.columns]
+        steps = places[: -grid.columns]  # all but the lowest row
         self.downs = nn.ModuleDict({f"{r}_{c}": Resample(widths[r], down=True) for r, c in steps if c < turn})
         self.ups = nn.ModuleDict({f"{r}_{c}": Resample(widths[r + 1], down=False) for r, c in steps if c >= turn})
         self.attention = nn.Parameter(torch.ones(grid.rows, grid.columns, 2, widths[-1]))

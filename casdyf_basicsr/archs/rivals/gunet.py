@@ -23,7 +23,8 @@ class GatedBlock(nn.Module):
         super().__init__()
         self.norm = nn.BatchNorm2d(channels)
         self.value = nn.Sequential(conv(channels, channels, 1), reflecting(channels, channels, 5, groups=channels))
-        self.gate, self.project = conv(channels, channels, 1), conv(channels, channels, 1)
+        self.gate = conv(channels, channels, 1)
+        self.project = conv(channels, channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.norm(x)
@@ -79,14 +80,17 @@ class GUNet(Network):
             start_small(layers, gain=(8 * 8 * blocks) ** -0.25)  # the network has 8 × `blocks` in all
             return layers
 
-        self.stem, self.head = reflecting(3, WIDTHS[0]), reflecting(WIDTHS[0], 3)
-        self.encoders, self.decoders = (nn.ModuleList(map(stage, WIDTHS[:3])) for _ in range(2))
+        self.stem = reflecting(3, WIDTHS[0])
+        self.head = reflecting(WIDTHS[0], 3)
+        self.encoders = nn.ModuleList(stage(width) for width in WIDTHS[:3])
+        self.decoders = nn.ModuleList(stage(width) for width in WIDTHS[:3])
         self.middle = stage(WIDTHS[3], 2 * blocks)
         self.downs = nn.ModuleList(nn.Conv2d(width, 2 * width, 2, stride=2) for width in WIDTHS[:3])
         self.ups = nn.ModuleList(SelectiveUp(width, residual=False) for width in WIDTHS[:3])
 
     def compute(self, hazy: Tensor) -> Tensor:
-        x, skips = self.stem(hazy), []
+        x = self.stem(hazy)
+        skips = []
         for encoder, down in zip(self.encoders, self.downs, strict=True):
             skips.append(encoder(x))
             x = down(skips[-1])

@@ -40,13 +40,15 @@ class SelectiveUp(nn.Module):
 
     def __init__(self, channels: int, residual: bool) -> None:
         super().__init__()
-        hidden, self.residual = max(channels // 8, 4), residual
+        hidden = max(channels // 8, 4)
+        self.residual = residual
         self.expand = conv(2 * channels, 4 * channels, 1)
         self.skip = conv(channels, channels, 1)
         self.choice = mlp(channels, hidden, 2 * channels, bias=False)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
-        x, skip = F.pixel_shuffle(self.expand(x), 2), self.skip(skip)
+        x = F.pixel_shuffle(self.expand(x), 2)
+        skip = self.skip(skip)
         shares = self.choice((x + skip).mean((2, 3), keepdim=True)).unflatten(1, (2, -1)).softmax(1)
         blend = shares[:, 0] * x + shares[:, 1] * skip
         return x + blend if self.residual else blend

@@ -21,8 +21,10 @@ class Renaming:
     def __call__(self, weights: Weights) -> Weights:
         if not count(weights, f"({self.mark})"):
             return weights
-        kept = {name: x for name, x in weights.items() if not (self.unused and re.search(self.unused, name))}
-        return {self._renamed(name): x for name, x in kept.items()}
+        return {self._renamed(name): x for name, x in weights.items() if not self._is_unused(name)}
+
+    def _is_unused(self, name: str) -> bool:
+        return self.unused is not None and re.search(self.unused, name) is not None
 
     def _renamed(self, name: str) -> str:
         for pattern, replacement in self.rules.items():
@@ -32,4 +34,5 @@ class Renaming:
 
 def count(weights: Weights, pattern: str) -> int:
     """Count the distinct values of the pattern's first group, at the start of the state dict's keys."""
-    return len({found[1] for name in weights if (found := re.match(pattern, name))})
+    matches = (re.match(pattern, name) for name in weights)
+    return len({match[1] for match in matches if match})

@@ -17,7 +17,9 @@ from .layout import Renaming, count
 # For each level, from full size to an eighth:
 WIDTHS = (24, 48, 72, 96)
 _HEADS = ({3: 1}, {3: 2}, {3: 2, 5: 2}, {3: 2, 5: 3, 7: 3})  # how many there are, by the side of their gate's kernel
-_RADIUS, _MAX_OFFSET, _EXPANSION = 0.5, 3, 2.66
+_RADIUS = 0.5
+_MAX_OFFSET = 3
+_EXPANSION = 2.66
 
 
 class Size(NamedTuple):
@@ -55,7 +57,8 @@ class DeformableEmbedding(nn.Module):
             nn.init.kaiming_normal_(layer.get_parameter("weight"), mode="fan_out")
 
     def forward(self, x: Tensor) -> Tensor:
-        offsets, dtype = self.offsets(x).clamp(-_MAX_OFFSET, _MAX_OFFSET), self.deform.weight.dtype
+        offsets = self.offsets(x).clamp(-_MAX_OFFSET, _MAX_OFFSET)
+        dtype = self.deform.weight.dtype
         with in_float32(x.device):  # torchvision has no bfloat16 kernel for it
             x = self.deform(x.to(dtype), offsets.to(dtype))
         return F.hardswish(self.mix(x))
@@ -80,7 +83,8 @@ class TaylorAttention(nn.Module):
         super().__init__()
         self.heads = list(heads.values())
         depth = channels // sum(self.heads)
-        self.expand, self.depthwise = _pointwise(channels, 3 * channels), _depthwise(3 * channels)
+        self.expand = _pointwise(channels, 3 * channels)
+        self.depthwise = _depthwise(3 * channels)
         self.gates = nn.ModuleList(conv(2 * depth * n, n, side, groups=n) for side, n in heads.items())
         self.temperature = nn.Parameter(torch.ones(sum(self.heads), 1, 1))
         self.project = _pointwise(channels, channels)
@@ -104,9 +108,11 @@ class Block(nn.Module):
     def __init__(self, channels: int, heads: dict[int, int]) -> None:
         super().__init__()
         hidden = int(channels * _EXPANSION)
-        self.norm1, self.norm2 = ChannelNorm(channels), ChannelNorm(channels)
+        self.norm1 = ChannelNorm(channels)
+        self.norm2 = ChannelNorm(channels)
         self.attention = TaylorAttention(channels, heads)
-        self.expand, self.depthwise = _pointwise(channels, 2 * hidden), _depthwise(2 * hidden)
+        self.expand = _pointwise(channels, 2 * hidden)
+        self.depthwise = _depthwise(2 * hidden)
         self.project = _pointwise(hidden, channels)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -128,7 +134,8 @@ class Stage(nn.Module):
         self.fusion = SelectiveFusion(channels, len(branches))
 
     def forward(self, x: Tensor) -> Tensor:
-        embedded, results = x, []
+        embedded = x
+        results = []
         for embedding, branch in zip(self.embeddings, self.branches, strict=True):
             embedded = embedding(embedded)
             results.append(branch(embedded))
@@ -183,19 +190,23 @@ class MBTaylorFormer(Network):
     def __init__(self, **settings: Any) -> None:
         super().__init__()
         self.settings = Settings(**settings)
-        size, last = SIZES[self.settings.size], 2 * WIDTHS[0]  # at full size, the skip connection doubles the width
-        self.stem, self.head = conv(3, WIDTHS[0], bias=False), conv(last, 3, bias=False)
+        size = SIZES[self.settings.size]
+        last = 2 * WIDTHS[0]  # at full size, the skip connection doubles the width
+        self.stem = conv(3, WIDTHS[0], bias=False)
+        self.head = conv(last, 3, bias=False)
         self.encoders = nn.ModuleList(Stage(width, size, level) for level, width in enumerate(WIDTHS))
         self.decoders = nn.ModuleList(Stage(width, size, level) for level, width in enumerate((last, *WIDTHS[1:3])))
         self.refinement = Stage(last, size, 0)
-        self.downs, self.ups = nn.ModuleList(), nn.ModuleList()
+        self.downs = nn.ModuleList()
+        self.ups = nn.ModuleList()
         for fine, coarse in pairwise(WIDTHS):
             self.downs.append(nn.Sequential(_depthwise(fine), _pointwise(fine, coarse // 4), nn.PixelUnshuffle(2)))
             self.ups.append(nn.Sequential(_depthwise(coarse), _pointwise(coarse, 4 * fine), nn.PixelShuffle(2)))
         self.joins = nn.ModuleList([nn.Identity(), *(_pointwise(2 * width, width) for width in WIDTHS[1:3])])
 
     def compute(self, hazy: Tensor) -> Tensor:
-        x, skips = self.encoders[0](self.stem(hazy)), []
+        x = self.encoders[0](self.stem(hazy))
+        skips = []
         for level, down in enumerate(self.downs):
             skips.append(x)
             x = self.encoders[level + 1](down(x))

@@ -25,7 +25,9 @@ class Settings(Checked):
 class Block(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.conv1, self.prelu, self.conv2 = reflecting(channels, channels), nn.PReLU(), reflecting(channels, channels)
+        self.conv1 = reflecting(channels, channels)
+        self.prelu = nn.PReLU()
+        self.conv2 = reflecting(channels, channels)
 
     def forward(self, x: Tensor) -> Tensor:
         return x.add(self.conv2(self.prelu(self.conv1(x))), alpha=0.1)
@@ -54,7 +56,8 @@ class DenseFusion(nn.Module):
 
     def forward(self, x: Tensor, earlier: Sequence[Tensor]) -> Tensor:
         for index, target in enumerate(earlier):
-            y, steps = x, range(len(earlier) - index)
+            y = x
+            steps = range(len(earlier) - index)
             for step in steps:
                 y = self.away[step](y)
             y = y - target
@@ -76,8 +79,8 @@ _from_authors = Renaming(
         r"^dehaze\.res": "middle.",
         r"^dense(\d)": r"encoders.\1",
         **{f"^dense_{level + 1}": f"decoders.{level}" for level in range(4)},
-        **{f"^conv{2 << level}x": f"downs.{level}" for level in range(4)},
-        **{f"^convd{2 << level}x": f"ups.{level}" for level in range(4)},
+        **{f"^conv{2 ** (level + 1)}x": f"downs.{level}" for level in range(4)},
+        **{f"^convd{2 ** (level + 1)}x": f"ups.{level}" for level in range(4)},
         **{f"^fusion{level + 1}": f"encoder_fusions.{level}" for level in range(4)},
         **{f"^fusion_{level + 1}": f"decoder_fusions.{level}" for level in range(4)},
         r"(encoder_fusions\.\d)\.up_convs|(decoder_fusions\.\d)\.down_convs": r"\1\2.away",
@@ -106,8 +109,10 @@ class MSBDN(Network):
     def __init__(self, **settings: Any) -> None:
         super().__init__()
         self.settings = Settings(**settings)
-        self.stem, self.head = reflecting(3, WIDTHS[0], 11), reflecting(WIDTHS[0], 3)
-        self.encoders, self.decoders = (nn.ModuleList(map(_group, WIDTHS[:4])) for _ in range(2))
+        self.stem = reflecting(3, WIDTHS[0], 11)
+        self.head = reflecting(WIDTHS[0], 3)
+        self.encoders = nn.ModuleList(_group(width) for width in WIDTHS[:4])
+        self.decoders = nn.ModuleList(_group(width) for width in WIDTHS[:4])
         self.middle = _group(WIDTHS[4], self.settings.blocks)
         self.downs = nn.ModuleList(reflecting(width, 2 * width, stride=2) for width in WIDTHS[:4])
         self.ups = nn.ModuleList(nn.ConvTranspose2d(2 * width, width, 3, stride=2) for width in WIDTHS[:4])
@@ -115,7 +120,8 @@ class MSBDN(Network):
         self.decoder_fusions = nn.ModuleList(DenseFusion(WIDTHS[level:]) for level in range(4))
 
     def compute(self, hazy: Tensor) -> Tensor:
-        fused, skips = [self.stem(hazy)], []
+        fused = [self.stem(hazy)]
+        skips = []
         for encoder, down, fusion in zip(self.encoders, self.downs, self.encoder_fusions, strict=True):
             skips.append(fused[-1] + encoder(fused[-1]))
             fused.append(fusion(down(skips[-1]), fused))

@@ -27,7 +27,10 @@ class GlobalBranch(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.frequency_gain, self.spatial_gain, self.gate, self.value = (conv(channels, channels, 1) for _ in range(4))
+        self.frequency_gain = conv(channels, channels, 1)
+        self.spatial_gain = conv(channels, channels, 1)
+        self.gate = conv(channels, channels, 1)
+        self.value = conv(channels, channels, 1)
         self.gated_gain = nn.Parameter(torch.zeros(channels, 1, 1))
         self.skip_gain = nn.Parameter(torch.ones(channels, 1, 1))
 
@@ -44,7 +47,8 @@ class OmniKernelModule(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.project, self.merge = conv(channels, channels, 1), conv(channels, channels, 1)
+        self.project = conv(channels, channels, 1)
+        self.merge = conv(channels, channels, 1)
         self.depthwise = nn.ModuleList(
             nn.Conv2d(channels, channels, (rows, columns), padding=(rows // 2, columns // 2), groups=channels)
             for rows, columns in _KERNELS

@@ -32,7 +32,9 @@ AUTHORS_NAMES = {
 class ResidualBlock(nn.Module):
     def __init__(self, channels: int, inner: nn.Module) -> None:
         super().__init__()
-        self.conv1, self.inner, self.conv2 = conv(channels, channels), inner, conv(channels, channels)
+        self.conv1 = conv(channels, channels)
+        self.inner = inner
+        self.conv2 = conv(channels, channels)
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.conv2(self.inner(F.gelu(self.conv1(x))))
@@ -85,8 +87,10 @@ class ThreeScales(Network):
         super().__init__()
         widths = [WIDTH, 2 * WIDTH, 4 * WIDTH]
         self.stem = conv(3, WIDTH)
-        self.encoders, self.decoders = (nn.ModuleList(map(stage, widths)) for _ in range(2))
-        self.downs, self.ups = (nn.ModuleList(map(step, widths[:2])) for step in (Down, Up))
+        self.encoders = nn.ModuleList(stage(width) for width in widths)
+        self.decoders = nn.ModuleList(stage(width) for width in widths)
+        self.downs = nn.ModuleList(Down(width) for width in widths[:2])
+        self.ups = nn.ModuleList(Up(width) for width in widths[:2])
         self.heads = nn.ModuleList(conv(width, 3) for width in widths)
         self.bottleneck = bottleneck(widths[2])
 
@@ -112,7 +116,10 @@ class PerImageFilter(nn.Module):
         groups: int = 8,
     ) -> None:
         super().__init__()
-        self.shape, self.squash, self.dilation, self.groups = shape, squash, dilation, groups
+        self.shape = shape
+        self.squash = squash
+        self.dilation = dilation
+        self.groups = groups
         self.conv = conv(channels, groups * shape[0] * shape[1], 1, bias=False)
         self.norm: nn.Module = nn.Identity()
         if min(shape) > 1:  # strips go without
@@ -130,11 +137,12 @@ class PerImageFilter(nn.Module):
             padded.narrow(3, row, height).narrow(4, column, width) * tap
             for (row, column), tap in zip(product(rows, columns), taps.unbind(2), strict=True)
         )
-        return sum(terms, next(terms)).flatten(1, 2)
+        first = next(terms)
+        return sum(terms, start=first).flatten(1, 2)
 
 
 def reflected(x: Tensor, rows: int, columns: int) -> Tensor:
-    """Reflects as often as it takes. The authors' code reflects once, and so fails on small images."""
+    """Pad by reflection, as often as it takes. The authors' code reflects once, and so fails on small images."""
     if not torch.compiler.is_compiling() and rows < x.shape[2] and columns < x.shape[3]:
         return F.pad(x, (columns, columns, rows, rows), mode="reflect")
     return reflect(reflect(x, 2, -rows, x.shape[2] + rows), 3, -columns, x.shape[3] + columns)

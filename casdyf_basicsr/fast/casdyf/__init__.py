@@ -3,10 +3,11 @@
 from . import block, cascade, fusion, layers, network, rmb  # noqa: F401  (each registers its twins)
 from .network import full_size_channels
 
-__all__ = ["CODE_HASHES", "full_size_channels"]
+__all__ = ["CLASS_HASHES", "full_size_channels"]
 
-# Of the code that the twins were written for. Renew one only after bringing the twins that read that class up to date.
-CODE_HASHES = {
+# The `class_hash` of each class, as it was when its twin was written.
+# Renew one only after bringing the twins that read that class up to date.
+CLASS_HASHES = {
     "BranchPReLU": "14c47749",
     "CasDyFBlock": "9e5ed63e",
     "CasDyFNet": "706e13ce",

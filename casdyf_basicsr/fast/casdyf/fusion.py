@@ -26,9 +26,12 @@ def local_fusion(part: Any, branches: Tensor, residual: Tensor | None = None) ->
 
 def _mixing(part: Any, pooled: Tensor) -> Tensor:
     """Return all the dynamic convolutions and their residuals as one matrix for each image, N × outputs × inputs."""
-    n, k, picks = part.branches, part.width, _one_hot_neighbours(part, pooled)
+    n = part.branches
+    k = part.width
+    picks = _one_hot_neighbours(part, pooled)
     triples = torch.einsum("itj,bjc->bitc", picks, pooled.view(-1, n, k)).flatten(2)
-    weight, bias = part.logits.weight.view(n, -1, 3 * k), part.logits.bias.view(n, 1, -1)
+    weight = part.logits.weight.view(n, -1, 3 * k)
+    bias = part.logits.bias.view(n, 1, -1)
     logits = torch.baddbmm(bias, triples.transpose(0, 1), weight.mT).transpose(0, 1)
     weights = part.smooth(logits).reshape(-1, n, 3 * k, k).softmax(2).view(-1, n, 3, k, k)
     mixing = torch.einsum("bitco,itj->biojc", weights, picks).reshape(-1, n * k, n * k)
@@ -36,8 +39,9 @@ def _mixing(part: Any, pooled: Tensor) -> Tensor:
 
 
 def _one_hot_neighbours(part: Any, like: Tensor) -> Tensor:
-    """It is made once for each part, since a CUDA graph can't copy a new tensor to the GPU."""
-    made, key = _neighbours.setdefault(part, {}), (like.device, like.dtype)
+    """Return which branches each one is fused with. It is cached: a CUDA graph can't copy a tensor to the GPU."""
+    made = _neighbours.setdefault(part, {})
+    key = (like.device, like.dtype)
     if key not in made:
         with torch.inference_mode(False):  # training may follow
             made[key] = F.one_hot(torch.tensor(part.neighbours, device="cpu"), part.branches).to(*key)
@@ -50,7 +54,8 @@ def global_fusion(part: Any, x: Tensor) -> Tensor:
     normed = ops.normalise(x, part.norm) if part.norm.training else None
     pooled = ops.mean(x if normed is None else normed)
     with in_float32(pooled.device):
-        pooled = part.norm(pooled[:, :, None, None]).flatten(1) if normed is None else pooled
+        if normed is None:
+            pooled = part.norm(pooled[:, :, None, None]).flatten(1)
         value_gate = linear(part.value_gate, pooled).sigmoid()
         channel_gate = linear(part.channel_gate, F.leaky_relu(linear(part.channel_hidden, pooled))).sigmoid()
         gates = torch.cat([value_gate, channel_gate, torch.ones_like(pooled)], 1)

@@ -37,7 +37,9 @@ def _mlp_arguments(part: Any) -> dict[str, Any]:
 def mlp(
     part: Any, x: Tensor | Sequence[Tensor], mixing: Tensor | None = None, residual: Tensor | None = None
 ) -> Tensor:
-    inputs, expand, project = [x] if isinstance(x, Tensor) else x, part.expand, part.project
+    inputs = [x] if isinstance(x, Tensor) else x
+    expand = part.expand
+    project = part.project
     activation: ops.Activation = "gelu" if _is_gelu(part) else "lrelu"
     if expand.groups == 1 and ops.fuses_mlp(inputs[0], project.out_channels):
         layers = (_mixed(expand, mixing), expand.bias), (project.weight, project.bias)
@@ -48,7 +50,9 @@ def mlp(
         return conv(project, hidden, before=activation, residual=None if residual is None else maps[-1])
 
     # Its hidden feature map is the widest of all, so within a strip it takes thinner ones.
-    return strips.local(step, *inputs, *([] if residual is None else [residual]))
+    if residual is None:
+        return strips.local(step, *inputs)
+    return strips.local(step, *inputs, residual)
 
 
 def _is_gelu(part: Any) -> bool:

@@ -30,7 +30,7 @@ def side_input(part: Any, image: Tensor) -> Tensor:
 
 
 def _instance_norm(norm: nn.InstanceNorm2d, x: Tensor) -> Tensor:
-    """PyTorch's own would take its statistics from one strip, and undo channels-last."""
+    """Apply `norm`. PyTorch's own would take its statistics from one strip, and undo channels-last."""
     centre = ops.mean(x)[:, :, None, None]
     variance = ops.mean(x, of=lambda x: (x - centre).square())
     scale = (norm.weight * torch.rsqrt(variance + norm.eps))[:, :, None, None]
@@ -59,7 +59,8 @@ def up(part: Any, x: Tensor, skip: Tensor) -> Tensor:
 def network(part: Any, hazy: Tensor) -> list[Tensor]:
     images = [hazy[:, :, ::step, ::step].contiguous(memory_format=torch.channels_last) for step in (1, 2, 4)]
     x = strips.local(lambda image: ops.activate(conv(part.stem, image), "lrelu"), images[0], reach=1)
-    skips, outputs = [], []
+    skips = []
+    outputs = []
     for level in (0, 1, 2):
         if level > 0:
             skips.append(x)

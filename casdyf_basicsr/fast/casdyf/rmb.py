@@ -65,15 +65,20 @@ def _pieces(part: Any, together: int) -> list[Step]:
         size = len(whole) // part.branches * together
         return _padded(whole, 0, size).split(size)
 
-    layers, dilations = [*part.convs, part.merge.expand, part.merge.project], [each.dilation[0] for each in part.convs]
-    weights = zip(*(zip(cut(layer.weight), cut(layer.bias), strict=True) for layer in layers), strict=True)
-    slopes = zip(*(cut(prelu.weight) for prelu in part.prelus), strict=True)
-    return [partial(_some_branches, *own, dilations) for own in zip(weights, slopes, strict=True)]
+    layers = [*part.convs, part.merge.expand, part.merge.project]
+    dilations = [each.dilation[0] for each in part.convs]
+    weights = [list(zip(cut(layer.weight), cut(layer.bias), strict=True)) for layer in layers]
+    slopes = [cut(prelu.weight) for prelu in part.prelus]
+    return [
+        partial(_some_branches, [pairs[piece] for pairs in weights], [each[piece] for each in slopes], dilations)
+        for piece in range(len(slopes[0]))
+    ]
 
 
 def _some_branches(weights: Sequence[Any], slopes: Sequence[Tensor], dilations: Sequence[int], x: Tensor) -> Tensor:
     *convs, expand, project = weights
-    scales, grouped = [x], partial(ops.conv, groups=len(slopes[0]))
+    scales = [x]
+    grouped = partial(ops.conv, groups=len(slopes[0]))
     for own, slope, dilation in zip(convs, slopes, dilations, strict=True):
         scales.append(grouped(scales[-1], *own, dilation=dilation, slopes=slope, residual=scales[-1]))
     return grouped(grouped(scales, *expand), *project, before="gelu", residual=x)

@@ -46,8 +46,9 @@ def conv(
         from .kernels.conv import fused_conv
 
         dense = block_diagonal(weight, groups, len(parts)) if groups > 1 else weight
-        joined, each = join(parts), None if slopes is None else per_channel(slopes, len(bias))
-        return fused_conv(joined, dense, bias, dilation, before, each, residual)
+        joined = join(parts)
+        channel_slopes = None if slopes is None else per_channel(slopes, len(bias))
+        return fused_conv(joined, dense, bias, dilation, before, channel_slopes, residual)
     return generic.conv(
         x, weight, bias, dilation=dilation, groups=groups, before=before, slopes=slopes, residual=residual
     )
@@ -113,8 +114,11 @@ def mean(x: Tensor, of: Callable[[Tensor], Tensor] = lambda strip: strip) -> Ten
     first = next(strips)
     if first.shape[2] == x.shape[2]:
         return _mean(of(first))
-    return sum((_mean(of(strip)) * strip.shape[2] for strip in strips), _mean(of(first)) * first.shape[2]) / x.shape[2]
+    total = _mean(of(first)) * first.shape[2]
+    for strip in strips:
+        total = total + _mean(of(strip)) * strip.shape[2]
+    return total / x.shape[2]
 
 
 def _mean(x: Tensor) -> Tensor:
-    return (cpu.Mean if backend_for(x) == "cpu" else generic.Mean).apply(x)
+    return cpu.Mean.apply(x) if backend_for(x) == "cpu" else generic.Mean.apply(x)

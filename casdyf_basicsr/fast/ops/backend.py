@@ -45,7 +45,8 @@ def kernels_failed() -> bool:
 
 
 def backend_for(x: Tensor) -> Backend:
-    if (forced := _forced.get()) is not None:
+    forced = _forced.get()
+    if forced is not None:
         return forced
     if x.is_cuda:
         in_bfloat16 = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda") == torch.bfloat16
@@ -82,7 +83,8 @@ def _failing_softly() -> Iterator[None]:
         raise
     except Exception as error:  # Triton's errors have no common class
         if not _kernel_failures:
-            _kernel_failures.append(reason := one_line(error))
+            reason = one_line(error)
+            _kernel_failures.append(reason)
             logging.getLogger("basicsr").warning(
                 f"Triton failed, so PyTorch's operations replace the kernels: {reason}"
             )
@@ -108,7 +110,8 @@ def falls_back(operation: Callable[Arguments, Result]) -> Callable[Arguments, Re
 
 @shared_by_threads
 def _without_tuning() -> Iterator[None]:
-    tuning, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    tuning = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = False
     yield
     torch.backends.cudnn.benchmark = tuning
 

@@ -53,14 +53,17 @@ class SharedCast:
 
     def _cast_all(self, dtype: torch.dtype) -> dict[int, Tensor]:
         weights = self._weights.values()
-        flat, sizes = torch.cat([weight.flatten() for weight in weights]), [weight.numel() for weight in weights]
+        flat = torch.cat([weight.flatten() for weight in weights])
+        sizes = [weight.numel() for weight in weights]
         pieces = zip(self._weights.items(), flat.index_select(0, self._order).to(dtype).split(sizes), strict=True)
         return {key: _channels_first(piece.view(_channels_last(weight).shape)) for (key, weight), piece in pieces}
 
 
 def cast_weight(weight: Tensor, dtype: torch.dtype) -> Tensor:
     shared = _current.get()
-    return (weight if shared is None or weight.dtype == dtype else shared.get(weight, dtype)).to(dtype)
+    if shared is not None and weight.dtype != dtype:
+        weight = shared.get(weight, dtype)
+    return weight.to(dtype)
 
 
 def computing_dtype(x: Tensor) -> torch.dtype:

@@ -25,10 +25,13 @@ def conv(
 ) -> Tensor:
     parts = [x] if isinstance(x, Tensor) else x
     dtype = computing_dtype(parts[0])
-    parts, weight, bias = [part.to(dtype) for part in parts], cast_weight(weight, dtype), cast_weight(bias, dtype)
+    parts = [part.to(dtype) for part in parts]
+    weight = cast_weight(weight, dtype)
+    bias = cast_weight(bias, dtype)
     slopes = None if slopes is None else cast_weight(slopes, dtype)
     if groups > 1 and weight.shape[-1] == 1:  # a narrow group fills no tensor core
-        weight, groups = block_diagonal(weight, groups, len(parts)), 1
+        weight = block_diagonal(weight, groups, len(parts))
+        groups = 1
     joined = activate(join(parts, groups), before)
     if dilation > 1 and dtype == torch.bfloat16 and joined.is_cpu and weight.requires_grad:
         # With channels-last tensors, oneDNN's AVX-512 kernel for this weight gradient gives wrong values or crashes.
@@ -41,7 +44,11 @@ def conv(
 
 
 def activate(x: Tensor, kind: str | None) -> Tensor:
-    return F.gelu(x) if kind == "gelu" else _LeakyReLU.apply(x) if kind == "lrelu" else x
+    if kind == "gelu":
+        return F.gelu(x)
+    if kind == "lrelu":
+        return _LeakyReLU.apply(x)
+    return x
 
 
 def filter_reflect(x: Tensor, kernels: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -113,7 +120,8 @@ class _LeakyReLU(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        ctx.save_for_backward(out := F.leaky_relu(x))
+        out = F.leaky_relu(x)
+        ctx.save_for_backward(out)
         return out
 
     @staticmethod
@@ -122,11 +130,12 @@ class _LeakyReLU(torch.autograd.Function):
 
 
 class Mean(torch.autograd.Function):
-    """PyTorch's own would build the gradient as a whole feature map, and not a channels-last one."""
+    """The N×C average. PyTorch's own would build its gradient as a whole feature map, and not a channels-last one."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        ctx.shape, ctx.dtype = x.shape, x.dtype
+        ctx.shape = x.shape
+        ctx.dtype = x.dtype
         return x.mean((2, 3), dtype=x.dtype if x.dtype == torch.float64 else torch.float32)
 
     @staticmethod

@@ -20,7 +20,10 @@ def dense(x: Tensor) -> Tensor:
 
 
 def plus(out: Tensor, residual: Tensor | None) -> Tensor:
-    return out if residual is None else out + residual if out.requires_grad else out.add_(residual)
+    """Add `residual` if there is one, in place unless a gradient is needed."""
+    if residual is None:
+        return out
+    return out + residual if out.requires_grad else out.add_(residual)
 
 
 def join(parts: Sequence[Tensor], groups: int = 1) -> Tensor:

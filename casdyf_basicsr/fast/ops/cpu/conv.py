@@ -13,9 +13,11 @@ from . import pointwise, winograd
 from .lanes import VECTOR, channel_sums
 
 # Up to this many input channels, multiplying by zeros is quicker than a grouped convolution.
-_DENSE_POINTWISE, _DENSE_SPATIAL = 256, 32
+_DENSE_POINTWISE = 256
+_DENSE_SPATIAL = 32
 # From this many products for each value that is transformed, Winograd's way is the quicker.
-_WINOGRAD_FORWARD, _WINOGRAD_BACKWARD = 40, 10
+_WINOGRAD_FORWARD = 40
+_WINOGRAD_BACKWARD = 10
 _PIECE_VALUES = 2**17
 
 
@@ -24,7 +26,8 @@ def convolve(
 ) -> Tensor:
     side = weight.shape[-1]
     if groups > 1 and weight.shape[1] * groups <= (_DENSE_POINTWISE if side == 1 else _DENSE_SPATIAL):
-        weight, groups = block_diagonal(weight, groups, len(parts)), 1
+        weight = block_diagonal(weight, groups, len(parts))
+        groups = 1
     spare = -len(bias) % VECTOR if groups == 1 and len(bias) > 1 else 0
     if spare and weight.ndim == 4 and residual is None and not torch.is_grad_enabled():
         # Storing part of a register is slow, and the next step copies the result anyway.
@@ -47,7 +50,8 @@ class _Convolution(torch.autograd.Function):
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, dilation: int, groups: int
     ) -> Tensor:
         ctx.save_for_backward(x, weight)
-        ctx.dilation, ctx.groups = dilation, groups
+        ctx.dilation = dilation
+        ctx.groups = groups
         if _is_wide(weight, groups, _WINOGRAD_FORWARD):
             out = winograd.convolve(x, weight, bias, dilation)
         else:
@@ -57,7 +61,10 @@ class _Convolution(torch.autograd.Function):
     @staticmethod
     @first_order_only
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), grad, dilation, groups = ctx.saved_tensors, dense(grad), ctx.dilation, ctx.groups
+        x, weight = ctx.saved_tensors
+        grad = dense(grad)
+        dilation = ctx.dilation
+        groups = ctx.groups
         for_x, for_weight, for_bias, for_residual = ctx.needs_input_grad[:4]
         if for_weight and _is_wide(weight, groups, _WINOGRAD_BACKWARD):
             grad_x, grad_weight = winograd.gradients(x, grad, weight, dilation)
@@ -86,6 +93,7 @@ def _phases(x: Tensor, step: int) -> Tensor:
     """Every `step`-th row and column as an image of its own. On those, a dilated convolution is an ordinary one."""
     batch, channels, height, width = x.shape
     pixels = F.pad(pixels_of(x), (0, 0, 0, -width % step, 0, -height % step))
-    rows, columns = pixels.shape[1] // step, pixels.shape[2] // step
+    rows = pixels.shape[1] // step
+    columns = pixels.shape[2] // step
     phases = pixels.view(batch, rows, step, columns, step, channels).permute(0, 2, 4, 1, 3, 5)
     return map_of(phases.reshape(-1, rows, columns, channels))

@@ -15,7 +15,8 @@ def filter_images(x: Tensor, kernels: Tensor, bias: Tensor | None) -> Tensor:
 
 def fixed_bands(x: Tensor, kernels: Tensor, low_norm: Any, high_norm: Any) -> tuple[Tensor, Tensor]:
     """Both bands in eval mode, where each is one filter: BatchNorm is a scale and a shift, and x is a centre tap."""
-    padded, complement = _FoldAndReflect.apply(x), -kernels
+    padded = _FoldAndReflect.apply(x)
+    complement = -kernels
     complement[..., 4] += 1
 
     def band(kernels: Tensor, norm: Any) -> Tensor:

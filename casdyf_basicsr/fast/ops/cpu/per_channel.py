@@ -16,7 +16,8 @@ class Normalise(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, norm: Any, leaky: bool) -> Tensor:
-        lanes, channels = lanes_of(x), x.shape[1]
+        lanes = lanes_of(x)
+        channels = x.shape[1]
         count = lanes.numel() // channels
         means, variances = (each.view(-1, channels) for each in torch.batch_norm_update_stats(lanes, None, None, 0))
         mean = means.mean(0)  # a channel has several columns, so its variance is that within them plus that between
@@ -38,7 +39,8 @@ class Normalise(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         lanes, rows, activated = ctx.saved_tensors
         mean, inverse, scale, _ = rows
-        grad_x, grads = new_map(grad), lanes_of(grad)
+        grad_x = new_map(grad)
+        grads = lanes_of(grad)
         total = lanes_of(grad_x)
         if activated is not None:
             grads = torch.ops.aten.leaky_relu_backward.grad_input(
@@ -64,7 +66,9 @@ class PReLU(torch.autograd.Function):
     @staticmethod
     @first_order_only
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
-        (lanes, slopes), grads, grad_x = ctx.saved_tensors, lanes_of(grad), new_map(grad)
+        lanes, slopes = ctx.saved_tensors
+        grads = lanes_of(grad)
+        grad_x = new_map(grad)
         total = torch.clamp_max(lanes, 0, out=lanes_of(grad_x))
         grad_slopes = _column_sums(grads, total, torch.zeros_like(slopes), torch.ones_like(slopes), grad.shape[1])[0]
         torch.ops.aten.threshold_backward.grad_input(grads, lanes, 0, grad_input=total).lerp_(grads, slopes)

@@ -61,9 +61,11 @@ class _Pointwise(torch.autograd.Function):
     @staticmethod
     @first_order_only
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (matrices, *parts), grad = ctx.saved_tensors, dense(grad)
+        matrices, *parts = ctx.saved_tensors
+        grad = dense(grad)
         for_matrices, for_bias, for_residual, *for_parts = ctx.needs_input_grad
-        owns, grad_matrices = matrices.split([part.shape[1] for part in parts], 2), None
+        owns = matrices.split([part.shape[1] for part in parts], 2)
+        grad_matrices = None
         if for_matrices:
             rows = _rows(grad, len(matrices))
             grad_matrices = torch.cat([_matrix_gradient(_rows(x, len(rows)), rows) for x in parts], 2)
@@ -92,7 +94,8 @@ def _rows(x: Tensor, count: int) -> Tensor:
 
 def _matrix_gradient(rows: Tensor, grads: Tensor) -> Tensor:
     """From B×pixels×ins and B×pixels×outs to B×outs×ins."""
-    (count, pixels, ins), outs = rows.shape, grads.shape[2]
+    count, pixels, ins = rows.shape
+    outs = grads.shape[2]
     if outs > ins:  # BLAS vectorises along the second factor
         return _matrix_gradient(grads, rows).mT
     chunks = count * math.gcd(pixels, 1 << (pixels // _CHUNK_PIXELS).bit_length())

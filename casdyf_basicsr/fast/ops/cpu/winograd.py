@@ -5,6 +5,7 @@ Across channels, each of the 36 places is then one matrix product. The transform
 In float32 they round less than twice as much as the direct sum does. Fewer bits would not do.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -34,7 +35,9 @@ _INPUTS, _TAPS, _OUTPUTS = map(torch.from_numpy, _transforms())
 
 @without_tf32()
 def convolve(x: Tensor, weight: Tensor, bias: Tensor, dilation: int) -> Tensor:
-    out, factors, bias = _room(x, len(weight), dilation), _factors(weight), bias.repeat(dilation)
+    out = _room(x, len(weight), dilation)
+    factors = _factors(weight)
+    bias = bias.repeat(dilation)
     for tiles, target in _chunks(_tiles(_padded(x, dilation, dilation), dilation, 6), _tiles(out, dilation, 4)):
         torch.add(_outputs(_transformed(tiles, _INPUTS), factors, target), bias, out=target)
     return _cropped(out, x)
@@ -44,7 +47,8 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor, dilation: int) -> Tensor:
 def gradients(x: Tensor, grad: Tensor, weight: Tensor, dilation: int) -> tuple[Tensor, Tensor]:
     """Return the gradients of `x` and `weight`, which share the transformed tiles of `grad`."""
     outs, ins = weight.shape[:2]
-    grad_x, factors = _room(x, ins, dilation), _factors(weight.transpose(0, 1).flip(2, 3))
+    grad_x = _room(x, ins, dilation)
+    factors = _factors(weight.transpose(0, 1).flip(2, 3))
     grad_factors = torch.zeros_like(factors)
     for grad_tiles, x_tiles, target in _chunks(
         _tiles(_padded(grad, dilation, dilation), dilation, 6),
@@ -65,7 +69,8 @@ def _outputs(inputs: Tensor, factors: Tensor, like: Tensor) -> Tensor:
 
 def _transformed(tiles: Tensor, matrix: Tensor) -> Tensor:
     """`matrix` applied along each of the first two axes."""
-    matrix, tiles = matrix.to(tiles.dtype), tiles.contiguous().flatten(2)
+    matrix = matrix.to(tiles.dtype)
+    tiles = tiles.contiguous().flatten(2)
     for _ in range(2):
         tiles = torch.bmm(matrix.expand(tiles.shape[1], -1, -1), tiles.transpose(0, 1))
     return tiles
@@ -85,7 +90,7 @@ def _tiles(x: Tensor, dilation: int, side: int) -> Tensor:
 
 def _chunks(*tiles: Tensor) -> Iterator[tuple[Tensor, ...]]:
     """Yield the same few rows of tiles, or the same few images, of each feature map."""
-    rows = -(-_CHUNK_VALUES * torch.get_num_threads() // tiles[-1][:, :, 0, 0].numel())
+    rows = math.ceil(_CHUNK_VALUES * torch.get_num_threads() / tiles[-1][:, :, 0, 0].numel())
     images = max(rows // tiles[-1].shape[3], 1)
     for some in zip(*(each.split(images, 2) for each in tiles), strict=True):
         yield from zip(*(each.split(rows, 3) for each in some), strict=True)
@@ -98,6 +103,7 @@ def _padded(x: Tensor, dilation: int, border: int) -> Tensor:
 
 
 def _room(x: Tensor, channels: int, dilation: int) -> Tensor:
+    """Return an empty feature map of the size of `x`, rounded up to a whole number of tiles."""
     shape = len(x), channels, *(side + -side % (4 * dilation) for side in x.shape[2:])
     return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
 

@@ -44,7 +44,9 @@ class _Conv(torch.autograd.Function):
         before: str | None,
         needs_grad: bool,
     ) -> Tensor:
-        ctx.dilation, ctx.before, ctx.adds_input = dilation, before, residual is x
+        ctx.dilation = dilation
+        ctx.before = before
+        ctx.adds_input = residual is x
         x = dense(x)
         before_prelu = new_map(x, weight.shape[-4]) if slopes is not None and needs_grad else None
         ctx.save_for_backward(x, weight, slopes, before_prelu)
@@ -62,7 +64,8 @@ class _Conv(torch.autograd.Function):
             grad, grad_slopes = _prelu_gradient(grad_out, before_prelu, slopes)
         if needs_x:
             # A negative dilation mirrors the taps.
-            skipped, activated = grad_out if ctx.adds_input else None, x if ctx.before else None
+            skipped = grad_out if ctx.adds_input else None
+            activated = x if ctx.before else None
             grad_x = _convolve(grad, weight.transpose(-4, -3), -ctx.dilation, ctx.before, skipped, activated=activated)
         if needs_weight or needs_bias:
             grad_weight, grad_bias = _weight_gradient(x, grad, weight, ctx.dilation, ctx.before)
@@ -130,9 +133,18 @@ def _convolve(
     grid = (tiles(arguments["pixels"], tiling["PIXELS"]) * tiles(outs, tiling["OUTS"]), x.shape[0])
     residual = None if residual is None else dense(residual)
     guarded(conv_kernels.convolve[grid])(
-        x, packed, bias, slopes, residual, activated, out, before_prelu,
-        per_image=int(weight.ndim == 5), **arguments, **tiling,
-    )  # fmt: skip
+        x,
+        packed,
+        bias,
+        slopes,
+        residual,
+        activated,
+        out,
+        before_prelu,
+        per_image=int(weight.ndim == 5),
+        **arguments,
+        **tiling,
+    )
     return out
 
 
@@ -140,10 +152,12 @@ def _weight_gradient(
     x: Tensor, grad: Tensor, weight: Tensor, dilation: int, activation: str | None
 ) -> tuple[Tensor, Tensor]:
     outs, ins, side, _ = weight.shape[-4:]
-    batch, depth = x.shape[0], side * side * ins
+    batch = x.shape[0]
+    depth = side * side * ins
     arguments = _arguments(x, outs, side, dilation, activation)
     tiling = _gradient_tiling(depth, outs, x.dtype.itemsize)
-    depth_tiles, out_tiles = tiles(depth, tiling["DEPTH"]), tiles(outs, tiling["OUTS"])
+    depth_tiles = tiles(depth, tiling["DEPTH"])
+    out_tiles = tiles(outs, tiling["OUTS"])
     wanted_spans = max(_GRADIENT_PROGRAMS // (batch * depth_tiles * out_tiles), 1)
     span = tiles(arguments["pixels"], wanted_spans * tiling["PIXELS"]) * tiling["PIXELS"]
     spans = tiles(arguments["pixels"], span)
@@ -158,7 +172,8 @@ def _weight_gradient(
 
 def _prelu_gradient(grad: Tensor, before_prelu: Tensor, slopes: Tensor) -> tuple[Tensor, Tensor]:
     channels = grad.shape[1]
-    pixels, vector = grad.numel() // channels, vector_width(channels)
+    pixels = grad.numel() // channels
+    vector = vector_width(channels)
     channel_tile = tile_side(channels, 16, 8192)
     pixel_tile = 8192 // channel_tile
     out = new_map(grad, channels)

@@ -28,9 +28,16 @@ def _derivative(x: tensor, KIND: constexpr) -> tensor:
 
 @triton.jit
 def _patches(
-    image: tensor, pixel: tensor, column: tensor, k: tensor,
-    pixels: tensor, width: tensor, channels: tensor, dilation: tensor, SIDE: constexpr,
-) -> tensor:  # fmt: skip
+    image: tensor,
+    pixel: tensor,
+    column: tensor,
+    k: tensor,
+    pixels: tensor,
+    width: tensor,
+    channels: tensor,
+    dilation: tensor,
+    SIDE: constexpr,
+) -> tensor:
     """Entries `k` of each pixel's patch, zero outside the image."""
     if SIDE == 1:
         source = pixel[:, None]
@@ -49,12 +56,29 @@ def _patches(
 
 @triton.jit(do_not_specialize=[*_SIZES, "per_image"])
 def convolve(
-    x: tensor, weight: tensor, bias: tensor, slopes: tensor, residual: tensor, activated: tensor,
-    out: tensor, before_prelu: tensor,
-    pixels: tensor, width: tensor, in_vectors: tensor, out_vectors: tensor, dilation: tensor, per_image: tensor,
-    SIDE: constexpr, IN_VECTOR: constexpr, OUT_VECTOR: constexpr, ACTIVATION: constexpr, PRECISION: constexpr,
-    PIXELS: constexpr, OUTS: constexpr, DEPTH: constexpr,
-) -> None:  # fmt: skip
+    x: tensor,
+    weight: tensor,
+    bias: tensor,
+    slopes: tensor,
+    residual: tensor,
+    activated: tensor,
+    out: tensor,
+    before_prelu: tensor,
+    pixels: tensor,
+    width: tensor,
+    in_vectors: tensor,
+    out_vectors: tensor,
+    dilation: tensor,
+    per_image: tensor,
+    SIDE: constexpr,
+    IN_VECTOR: constexpr,
+    OUT_VECTOR: constexpr,
+    ACTIVATION: constexpr,
+    PRECISION: constexpr,
+    PIXELS: constexpr,
+    OUTS: constexpr,
+    DEPTH: constexpr,
+) -> None:
     """The forward pass; or, given `activated`, the gradient at a map that went through ACTIVATION."""
     ins, outs = in_vectors * IN_VECTOR, out_vectors * OUT_VECTOR
     depth = SIDE * SIDE * ins
@@ -93,11 +117,24 @@ def convolve(
 
 @triton.jit(do_not_specialize=[*_SIZES, "span"])
 def weight_gradient(
-    x: tensor, grad: tensor, sums: tensor,
-    pixels: tensor, width: tensor, in_vectors: tensor, out_vectors: tensor, dilation: tensor, span: tensor,
-    SIDE: constexpr, IN_VECTOR: constexpr, OUT_VECTOR: constexpr, ACTIVATION: constexpr, PRECISION: constexpr,
-    PIXELS: constexpr, OUTS: constexpr, DEPTH: constexpr,
-) -> None:  # fmt: skip
+    x: tensor,
+    grad: tensor,
+    sums: tensor,
+    pixels: tensor,
+    width: tensor,
+    in_vectors: tensor,
+    out_vectors: tensor,
+    dilation: tensor,
+    span: tensor,
+    SIDE: constexpr,
+    IN_VECTOR: constexpr,
+    OUT_VECTOR: constexpr,
+    ACTIVATION: constexpr,
+    PRECISION: constexpr,
+    PIXELS: constexpr,
+    OUTS: constexpr,
+    DEPTH: constexpr,
+) -> None:
     """Fill `sums` (images × spans × (depth + 1) × outs) from `span` pixels each. The last row is the bias's."""
     ins, outs = in_vectors * IN_VECTOR, out_vectors * OUT_VECTOR
     depth = SIDE * SIDE * ins
@@ -134,9 +171,17 @@ def weight_gradient(
 
 @triton.jit(do_not_specialize=["pixels", "vectors"])
 def prelu_gradient(
-    grad: tensor, before_prelu: tensor, slopes: tensor, out: tensor, sums: tensor, pixels: tensor, vectors: tensor,
-    VECTOR: constexpr, PIXELS: constexpr, CHANNELS: constexpr,
-) -> None:  # fmt: skip
+    grad: tensor,
+    before_prelu: tensor,
+    slopes: tensor,
+    out: tensor,
+    sums: tensor,
+    pixels: tensor,
+    vectors: tensor,
+    VECTOR: constexpr,
+    PIXELS: constexpr,
+    CHANNELS: constexpr,
+) -> None:
     """The gradient before the PReLU, and in `sums` (tiles × channels) that of its slopes."""
     channels = vectors * VECTOR
     tile = tl.program_id(0).to(tl.int64)

@@ -29,7 +29,10 @@ def or_else(fallback: Callable[..., Any]) -> Callable[[Callable[..., Any]], Call
 
 def conv_gradients(ctx: Any, saved: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
     x, weight, slopes, before_prelu = saved
-    grad, grad_slopes = (grad_out, None) if slopes is None else _gradients(F.prelu, [before_prelu, slopes], [grad_out])
+    grad = grad_out
+    grad_slopes = None
+    if slopes is not None:
+        grad, grad_slopes = _gradients(F.prelu, [before_prelu, slopes], [grad_out])
     inputs = [x, weight, weight.new_zeros(grad.shape[1])]
     grads = _gradients(lambda *own: conv(*own, dilation=ctx.dilation, before=ctx.before), inputs, [grad])
     return *grads, grad_slopes, grad_out if ctx.needs_input_grad[4] else None, None, None, None
@@ -45,11 +48,13 @@ def band_gradients(ctx: Any, saved: Any, *grads: Tensor) -> tuple[Tensor | None,
     x, taps, norms = saved
 
     def bands(x: Tensor, kernels: Tensor, *affine: Tensor) -> list[Tensor]:
-        low, layers = filter_reflect(x, kernels), [*norms[:4].clone(), *affine]  # the two bands' values alternate
-        return [
-            F.leaky_relu(F.batch_norm(band, *layers[index::2], training=ctx.training, eps=ctx.eps))  # type: ignore[misc, arg-type]
-            for index, band in enumerate((low, x - low))
-        ]
+        low = filter_reflect(x, kernels)
+        rows = [*norms[:4].clone(), *affine]  # the two bands' values alternate
+        outputs = []
+        for index, band in enumerate((low, x - low)):
+            mean, variance, gain, bias = rows[index::2]
+            outputs.append(F.leaky_relu(F.batch_norm(band, mean, variance, gain, bias, ctx.training, eps=ctx.eps)))
+        return outputs
 
     return *_gradients(bands, [x, taps.mT, *norms[4:]], grads), None, None
 

@@ -49,9 +49,16 @@ def _store_sum(sums: tensor, values: tensor, index: constexpr, ROWS: constexpr, 
 
 @triton.jit
 def _bands(
-    image: tensor, taps: tensor, row: tensor, column: tensor, c: tensor, inside: tensor,
-    height: tensor, width: tensor, channels: tensor,
-) -> tuple[tensor, tensor]:  # fmt: skip
+    image: tensor,
+    taps: tensor,
+    row: tensor,
+    column: tensor,
+    c: tensor,
+    inside: tensor,
+    height: tensor,
+    width: tensor,
+    channels: tensor,
+) -> tuple[tensor, tensor]:
     low = tl.zeros(inside.shape, tl.float32)
     centre = low
     for tap in tl.static_range(9):
@@ -78,9 +85,17 @@ def _normalise(
 
 @triton.jit(do_not_specialize=_SIZES)
 def filter_forward(
-    x: tensor, taps: tensor, bias: tensor, out: tensor, height: tensor, width: tensor, vectors: tensor,
-    VECTOR: constexpr, PIXELS: constexpr, CHANNELS: constexpr,
-) -> None:  # fmt: skip
+    x: tensor,
+    taps: tensor,
+    bias: tensor,
+    out: tensor,
+    height: tensor,
+    width: tensor,
+    vectors: tensor,
+    VECTOR: constexpr,
+    PIXELS: constexpr,
+    CHANNELS: constexpr,
+) -> None:
     row, column, c, channels, base, inside = _tile(height, width, vectors, VECTOR, PIXELS, CHANNELS)
     low, _ = _bands(x + base, taps, row, column, c, inside, height, width, channels)
     if bias is not None:
@@ -90,9 +105,19 @@ def filter_forward(
 
 @triton.jit(do_not_specialize=_SIZES)
 def filter_backward(
-    x: tensor, taps: tensor, grad: tensor, direct: tensor, grad_x: tensor, sums: tensor,
-    height: tensor, width: tensor, vectors: tensor, VECTOR: constexpr, PIXELS: constexpr, CHANNELS: constexpr,
-) -> None:  # fmt: skip
+    x: tensor,
+    taps: tensor,
+    grad: tensor,
+    direct: tensor,
+    grad_x: tensor,
+    sums: tensor,
+    height: tensor,
+    width: tensor,
+    vectors: tensor,
+    VECTOR: constexpr,
+    PIXELS: constexpr,
+    CHANNELS: constexpr,
+) -> None:
     """`grad_x` is `direct` plus what comes back through the filter; `sums` gets the 9 taps' gradients."""
     row, column, c, channels, base, inside = _tile(height, width, vectors, VECTOR, PIXELS, CHANNELS)
     here = _offsets(row, column, c, width, channels)
@@ -129,9 +154,16 @@ def _reader(index: tensor, step: tensor, size: tensor, MIRRORED: constexpr) -> t
 
 @triton.jit(do_not_specialize=_SIZES)
 def band_moments(
-    x: tensor, taps: tensor, sums: tensor, height: tensor, width: tensor, vectors: tensor,
-    VECTOR: constexpr, PIXELS: constexpr, CHANNELS: constexpr,
-) -> None:  # fmt: skip
+    x: tensor,
+    taps: tensor,
+    sums: tensor,
+    height: tensor,
+    width: tensor,
+    vectors: tensor,
+    VECTOR: constexpr,
+    PIXELS: constexpr,
+    CHANNELS: constexpr,
+) -> None:
     """Sums of the two bands, then of their squares."""
     row, column, c, channels, base, inside = _tile(height, width, vectors, VECTOR, PIXELS, CHANNELS)
     low, high = _bands(x + base, taps, row, column, c, inside, height, width, channels)
@@ -143,9 +175,19 @@ def band_moments(
 
 @triton.jit(do_not_specialize=_SIZES)
 def bands_forward(
-    x: tensor, taps: tensor, norms: tensor, out_low: tensor, out_high: tensor, eps: tensor,
-    height: tensor, width: tensor, vectors: tensor, VECTOR: constexpr, PIXELS: constexpr, CHANNELS: constexpr,
-) -> None:  # fmt: skip
+    x: tensor,
+    taps: tensor,
+    norms: tensor,
+    out_low: tensor,
+    out_high: tensor,
+    eps: tensor,
+    height: tensor,
+    width: tensor,
+    vectors: tensor,
+    VECTOR: constexpr,
+    PIXELS: constexpr,
+    CHANNELS: constexpr,
+) -> None:
     row, column, c, channels, base, inside = _tile(height, width, vectors, VECTOR, PIXELS, CHANNELS)
     here = _offsets(row, column, c, width, channels)
     low, high = _bands(x + base, taps, row, column, c, inside, height, width, channels)
@@ -157,10 +199,23 @@ def bands_forward(
 
 @triton.jit(do_not_specialize=_SIZES)
 def bands_backward(
-    x: tensor, taps: tensor, norms: tensor, grad_low: tensor, grad_high: tensor,
-    sums: tensor, means: tensor, grad_filtered: tensor, direct: tensor, eps: tensor,
-    height: tensor, width: tensor, vectors: tensor, VECTOR: constexpr, PIXELS: constexpr, CHANNELS: constexpr,
-) -> None:  # fmt: skip
+    x: tensor,
+    taps: tensor,
+    norms: tensor,
+    grad_low: tensor,
+    grad_high: tensor,
+    sums: tensor,
+    means: tensor,
+    grad_filtered: tensor,
+    direct: tensor,
+    eps: tensor,
+    height: tensor,
+    width: tensor,
+    vectors: tensor,
+    VECTOR: constexpr,
+    PIXELS: constexpr,
+    CHANNELS: constexpr,
+) -> None:
     """BatchNorm's two passes: first the `sums` for the gains and biases; then, from their `means`, the maps."""
     row, column, c, channels, base, inside = _tile(height, width, vectors, VECTOR, PIXELS, CHANNELS)
     here = _offsets(row, column, c, width, channels)

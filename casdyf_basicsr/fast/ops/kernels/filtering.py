@@ -23,10 +23,12 @@ class _Launcher:
     """Runs the filter's kernels over one feature map."""
 
     def __init__(self, x: Tensor, taps: Tensor) -> None:
-        self.x, self.taps = x, taps
+        self.x = x
+        self.taps = taps
         batch, self.channels, height, width = x.shape
         self.count = batch * height * width
-        tiling, vector = _tiling(self.channels), vector_width(self.channels)
+        tiling = _tiling(self.channels)
+        vector = vector_width(self.channels)
         self.grid = (tiles(height * width, tiling["PIXELS"]), tiles(self.channels, tiling["CHANNELS"]), batch)
         self.sizes = {"height": height, "width": width, "vectors": self.channels // vector, "VECTOR": vector, **tiling}
 
@@ -44,7 +46,8 @@ class _Launcher:
         return self.x.new_empty((self.grid[2], self.grid[0], rows, self.channels), dtype=torch.float32)
 
     def through_filter(self, grad: Tensor, direct: Tensor | None) -> tuple[Tensor, Tensor]:
-        grad_x, sums = self.new_map(), self.new_sums(9)
+        grad_x = self.new_map()
+        sums = self.new_sums(9)
         self.run(filter_kernels.filter_backward, grad, direct, grad_x, sums)
         return grad_x, sums.sum(1).transpose(1, 2)
 
@@ -94,14 +97,16 @@ class _SplitBands(torch.autograd.Function):
             variances = torch.addcmul(squares, means, means, value=-1).clamp_min_(0)
             statistics = [*means, *variances]
         norms = torch.stack([*statistics, *affine]).float()
-        out_low, out_high = launcher.new_map(), launcher.new_map()
+        out_low = launcher.new_map()
+        out_high = launcher.new_map()
         launcher.run(filter_kernels.bands_forward, norms, out_low, out_high, low.eps)
         if low.training:  # last, so that a failed launch leaves the layers as they were
             unbiased = variances * (launcher.count / (launcher.count - 1))
             torch._foreach_lerp_(running, [*means, *unbiased], low.momentum)
             torch._foreach_add_([low.num_batches_tracked, high.num_batches_tracked], 1)
         ctx.save_for_backward(launcher.x, launcher.taps, norms)
-        ctx.eps, ctx.training = low.eps, low.training
+        ctx.eps = low.eps
+        ctx.training = low.training
         return out_low, out_high
 
     @staticmethod
@@ -116,6 +121,7 @@ class _SplitBands(torch.autograd.Function):
         grad_affine = sums.sum((0, 1))
         # Running statistics do not depend on the batch, so in eval mode nothing flows back through them.
         means = grad_affine * (1 / launcher.count if ctx.training else 0)
-        grad_filtered, direct = launcher.new_map(), launcher.new_map()
+        grad_filtered = launcher.new_map()
+        direct = launcher.new_map()
         launcher.run(filter_kernels.bands_backward, *inputs, None, means, grad_filtered, direct, ctx.eps)
         return *launcher.through_filter(grad_filtered, direct), *grad_affine, None, None

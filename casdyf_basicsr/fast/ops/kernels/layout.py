@@ -17,8 +17,10 @@ def vector_width(channels: int) -> int:
 
 
 def tile_side(size: int, least: int, most: int) -> int:
+    """Return `size` rounded up to a power of 2, and held between `least` and `most`."""
     return min(max(1 << (size - 1).bit_length(), least), most)
 
 
 def tiles(size: int, side: int) -> int:
-    return -(-size // side)
+    """Return how many tiles of this `side` cover `size`."""
+    return (size + side - 1) // side
