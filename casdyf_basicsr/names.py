@@ -12,7 +12,8 @@ def networks() -> dict[str, Any]:
     from .photo.casdyf_photo import CasDyFPhoto
     from .photo.photonet import PhotoNet
 
-    return {network.__name__: network for network in (CasDyFNet, PhotoNet, CasDyFPhoto, *RIVALS)}
+    classes: list[type] = [CasDyFNet, PhotoNet, CasDyFPhoto, *RIVALS]
+    return {network.__name__: network for network in classes}
 
 
 def losses() -> list[Any]:

@@ -6,7 +6,8 @@ import pytest
 
 from casdyf_basicsr.config import SHIPPED, read_options
 
-DIVIDED = [path for path in sorted(SHIPPED.glob("baselines/*.yml")) if "micro_batches" in read_options(path)["train"]]
+RECIPES = sorted(SHIPPED.glob("baselines/*.yml"))
+DIVIDED = [path for path in RECIPES if read_options(path)["train"].get("micro_batches", 1) > 1]
 
 
 @pytest.mark.parametrize("path", DIVIDED, ids=lambda path: path.stem)

@@ -62,7 +62,7 @@ def small_run(options):
     contract = names.networks()[name].contract
     overrides = [f"network_g:{key}={value}" for key, value in small_settings(name).items()]
     overrides.append(f"datasets:train:gt_size={padded_side(16, contract.train_multiple, contract.train_smallest)}")
-    if "micro_batches" in options["train"]:
+    if options["train"].get("micro_batches", 1) > 1:
         overrides.append(f"train:micro_batches={2 // contract.least_batch}")
     return overrides
 

@@ -38,8 +38,10 @@ def _dehazed(convs: Sequence[Callable[[Tensor], Tensor]], hazy: Tensor, inputs: 
 
 def _recognise(weights: Weights) -> dict[str, Any] | None:
     own = _from_authors(weights)
-    shapes = {f"convs.{index}.weight": (3, 3 * len(read), side, side) for index, (side, read) in enumerate(_LAYERS)}
-    shapes |= {f"convs.{index}.bias": (3,) for index in range(5)}
+    shapes: dict[str, tuple[int, ...]] = {}
+    for index, (side, read) in enumerate(_LAYERS):
+        shapes[f"convs.{index}.weight"] = (3, 3 * len(read), side, side)
+        shapes[f"convs.{index}.bias"] = (3,)
     if {name: x.shape for name, x in own.items()} != shapes:
         return None
     return _inputs_that_dehaze(own) if "conv5.weight" in weights else {"inputs": "unsigned"}
