@@ -17,8 +17,8 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 
 from .casdyf import CLASS_HASHES
-from .code_hashes import class_hash
 from .patches import is_patched, torch_patches
+from .twin_hashes import class_hash
 from .twins import TWINS
 from .views import HOOKS
 

@@ -17,7 +17,7 @@ from casdyf_basicsr import accelerate, dehaze, fast
 from casdyf_basicsr.archs import CasDyFNet, casdyf
 from casdyf_basicsr.fast import ops
 from casdyf_basicsr.fast.casdyf import CLASS_HASHES
-from casdyf_basicsr.fast.code_hashes import class_hash
+from casdyf_basicsr.fast.twin_hashes import class_hash
 
 SOURCE, COPY = Path(casdyf.__file__).parent, "casdyf_basicsr.archs.casdyf_copy"
 CLASSES = {

@@ -13,7 +13,7 @@ from support import hazed, save, scene, shell
 
 from casdyf_basicsr import dehaze, load_network
 from casdyf_basicsr.archs.strength import WithStrength
-from casdyf_basicsr.fast.code_hashes import functions_hash
+from casdyf_basicsr.fast.twin_hashes import functions_hash
 from casdyf_basicsr.images import read_photo, to_array, to_tensor
 from casdyf_basicsr.photo import bands, twin
 from casdyf_basicsr.photo.casdyf_photo import CasDyFPhoto

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...fast.code_hashes import functions_hash
+from ...fast.twin_hashes import functions_hash
 from ...images import white_of
 from ...utils.errors import one_line
 from ..enlarging import row_positions

@@ -15,7 +15,7 @@ import skimage.data
 import torch
 
 from ...images import Photo, write_photo
-from ...photo import files as photos
+from ...photo import files
 from ...photo.dehazer import Dehazer, dehaze
 from ...photo.frames import FrameDehazer
 from ...weights import load_network
@@ -45,9 +45,9 @@ def time_photos(device: torch.device, repeats: int) -> dict[str, float]:
         write_photo(root / "photo.jpg", Photo(photo))
         commands = [_run_command(root / "photo.jpg", root / "out", device) for _ in range(repeats)]
         write_pan(root / "pan.mp4", photo, _FRAMES)
-        job = photos.Job(root / "pan.mp4", root / "out" / "pan.mp4", None)
+        job = files.Job(root / "pan.mp4", root / "out" / "pan.mp4", None)
         dehazer = Dehazer(network)
-        video = time_calls(lambda: photos.run(job, dehazer, overwrite=True), device, 1)
+        video = time_calls(lambda: files.run(job, dehazer, overwrite=True), device, 1)
     return {
         "12-megapixel array, s": array.milliseconds / 1000,
         "12-megapixel JPEG by the command, s": median(seconds for seconds, _ in commands),
