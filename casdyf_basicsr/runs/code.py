@@ -25,14 +25,14 @@ COPIES = "code_from_#.zip"
 _OUR_TRAINING_CODE = ("archs", "data", "losses", "models", "photo")  # our other folders don't say what a run computes
 
 
-class Source(NamedTuple):
+class KeptFile(NamedTuple):
     file: Path
     text: bytes
 
 
 @dataclass(frozen=True)
 class CodeCopy:
-    sources: dict[str, Source]
+    sources: dict[str, KeptFile]
     """By the modules' names."""
     version: str = __version__
     """Of this package. It is empty in a copy by 0.4.0, which holds only those of our files that were edited."""
@@ -52,7 +52,7 @@ class CodeCopy:
             sources = {}
             for entry in archive.filelist:
                 name = entry.filename.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-                sources[name] = Source(Path(entry.comment.decode(errors="surrogateescape")), archive.read(entry))
+                sources[name] = KeptFile(Path(entry.comment.decode(errors="surrogateescape")), archive.read(entry))
             return cls(sources, archive.comment.decode(errors="replace"))
         return None
 
@@ -154,8 +154,8 @@ def _custom_packages(options: StoredOptions) -> list[str]:
     return [name.partition(".")[0] for name in (options.get("custom_imports") or {}).get("imports", ())]
 
 
-def _read(files: dict[str, Path]) -> dict[str, Source]:
-    return {name: Source(file, file.read_bytes()) for name, file in files.items()}
+def _read(files: dict[str, Path]) -> dict[str, KeptFile]:
+    return {name: KeptFile(file, file.read_bytes()) for name, file in files.items()}
 
 
 def _from_here(file: Path) -> Path:

@@ -27,7 +27,7 @@ def _describe(node: Any, words: list[str], is_message: bool) -> None:
     elif isinstance(node, list):
         for item in node:
             if not (isinstance(item, ast.Expr) and isinstance(item.value, ast.Constant)):  # such as a docstring
-                _describe(item, words, is_message)
+                _describe(item, words, is_message and not isinstance(item, ast.Call))  # which may do real work
     elif isinstance(node, ast.JoinedStr) and is_message:
         _describe(node.values, words, is_message)
     elif isinstance(node, ast.AST):

@@ -135,6 +135,7 @@ def test_a_message_may_be_reworded():
     template = "if x: raise Fault(f'{0} {{x}}{0}' '.', code=1)\nlogger.info('{0}')\nassert y, '{0}'"
     assert source_hash(template.format("Bad").encode()) == source_hash(template.format("").encode())
     sources = ["raise A('x')", "raise B('x')", "raise A(f'{x}')", "print(d['a'])", "print(d['b'])", "f('a')", "f('b')"]
+    sources += ["print(load('a'))", "print(load('b'))"]
     assert len({source_hash(source.encode()) for source in sources}) == len(sources)
 
 
