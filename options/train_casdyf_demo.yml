@@ -7,12 +7,12 @@ manual_seed: 0
 
 datasets:
   train:
-    type: SyntheticHazeDataset
+    type: SyntheticHazeDataset  # adds haze to clear photos as it loads them
     dataroot_gt: datasets/casdyf_demo/train
-    airlight: [0.7, 1.0]
-    gt_size: 64
-    use_hflip: true
-    use_rot: true
+    airlight: [0.7, 1.0]  # the range of the haze's brightness
+    gt_size: 64  # each step trains on crops of this side
+    use_hflip: true  # mirror at random
+    use_rot: true  # flip and transpose at random
     batch_size_per_gpu: 4
     num_worker_per_gpu: 0
   val:
@@ -24,13 +24,13 @@ datasets:
 
 network_g:
   type: CasDyFNet
-  width: 16
+  width: 16  # half the paper's
 
-train:
-  total_iter: 150
+train:  # with the defaults: the paper's loss, Adam, and a cosine schedule
+  total_iter: 150  # steps
   optim_g:
-    lr: !!float 1e-3
-  clip_grad_norm: 0.001
+    lr: 1e-3
+  clip_grad_norm: 0.001  # as the authors do
 
 val:
   val_freq: 50

@@ -108,7 +108,7 @@ def _print_comparison(comparison: "Comparison", out: Path) -> None:
         for shown in (table, *tables.part_tables(benchmark)):
             _print(shown)
             print()
-    for line in (*comparison.notes, f"The figure's rows: {comparison.figure_arguments}"):
+    for line in (*comparison.notes, f"To draw this figure again, pass: {comparison.figure_arguments}"):
         print(printable(line))
     reused = 0
     total = 0

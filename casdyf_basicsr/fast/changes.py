@@ -23,7 +23,7 @@ from .twins import TWINS
 from .views import HOOKS
 
 _BOOKKEEPING = frozenset(vars(nn.Module()))
-_NO_TWIN = "no fast twin"
+_NO_TWIN = "no faster version"
 _PLAIN_TENSORS = {nn.Parameter, torch.Tensor, FakeTensor}  # a subclass may redefine any operation
 _references: dict[tuple[type, str], "_Reference"] = {}
 

@@ -90,6 +90,8 @@ class DehazeModel(BaseModel):
     def compute_losses(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         """Return the losses by name. The step minimises their sum, and an entry with no gradient is only logged.
 
+        `lq` is the hazy image, and `gt` the clear one. Without a discriminator, this only runs `net_g` on `lq`, and
+        gives its images to the option file's loss terms.
         Afterwards `self.output` holds `net_g`'s images, with the result last.
         """
         generators_turn = "g" in self.networks_to_update()

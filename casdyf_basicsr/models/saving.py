@@ -37,7 +37,7 @@ class Saver:
         self._seen_modules: set[str] = set()
 
     def save(self, epoch: int, is_last: bool) -> None:
-        """Save the model's step, unless that is done. The end of a run always renews the `latest` checkpoints."""
+        """Save checkpoints and a state, unless this step has them. The end of a run always renews the `latest` ones."""
         step = self._model.steps_done
         is_new = step != self._saved_step
         if self._writes and (is_new or is_last):

@@ -1,6 +1,7 @@
 """The networks that a run or a test starts from."""
 
 import logging
+import re
 from typing import Any
 
 from torch import nn
@@ -12,6 +13,7 @@ from .optimizers import matching
 from .options import DehazeOptions
 
 logger = logging.getLogger("basicsr")
+_MOST_NAMES = 8
 Built = tuple[nn.Module, dict[str, Any]]
 
 
@@ -33,8 +35,16 @@ def _pretrained(options: DehazeOptions, name: str, code_may_differ: bool) -> Bui
     under = f", under {opened.key}" if opened.key else ""
     logger.info(f"Loaded {tensors - len(opened.unloaded)} of {tensors} tensors from {opened.path}{under}.")
     if opened.unloaded:
-        logger.warning(f"The pretrained weights left these tensors as they were: {', '.join(opened.unloaded)}")
+        logger.warning(f"The pretrained weights left these tensors as they were: {_listed(opened.unloaded)}")
     return opened.network, opened.section
+
+
+def _listed(names: list[str]) -> str:
+    """Join the tensors' names. If they are many, `*` stands for a block's number."""
+    if len(names) <= _MOST_NAMES:
+        return ", ".join(names)
+    patterns = dict.fromkeys(re.sub(r"(?<=\.)\d+(?=\.)", "*", name) for name in names)
+    return f"{', '.join(patterns)} ({len(names)} in all)"
 
 
 def _untrained(options: DehazeOptions, name: str) -> Built:

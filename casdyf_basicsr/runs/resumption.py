@@ -104,7 +104,10 @@ class Resumption:
         for change in self._changes:
             logger.log(logging.WARNING if change in others else logging.INFO, f"Changed at step {self.step}: {change}.")
         if self.step == total:
-            logger.warning(f"The run ended at step {total}, so nothing is trained. To go on, raise train.total_iter.")
+            logger.warning(
+                f"The run ended at step {total}, so nothing is trained. To go on, raise train.total_iter. "
+                "To train again from the start, pass --start_over in place of --auto_resume."
+            )
         self._choose_best(earlier, now, changed=bool(others))
 
     def _follow_pretrained_weights(self, earlier: Experiment | None, now: Experiment) -> None:

@@ -56,8 +56,8 @@ CHANGES = {
         block.branching.refine[0].prelus[1].register_forward_hook(centre)
     ),
     "local_fusion.smooth (patched)": lambda block: setattr(block.local_fusion.smooth, "forward", torch.neg),
-    "Centring (no fast twin)": lambda block: block.branching.refine.append(Centring()),
-    "Doubling (no fast twin)": lambda block: setattr(block.mix, "__class__", Doubling),
+    "Centring (no faster version)": lambda block: block.branching.refine.append(Centring()),
+    "Doubling (no faster version)": lambda block: setattr(block.mix, "__class__", Doubling),
 }
 
 

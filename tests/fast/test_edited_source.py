@@ -102,7 +102,7 @@ def test_an_edited_forward_is_what_runs(name, source, log):
     with as_if_large():
         assert_trains_alike(network, small)
         assert (assert_infers_alike(network, tall) - unedited).abs().max() > 1e-6
-    others = {"SegmentationUnit": ["DFSUnit (edited)"], "OwnPart": ["Softly (no fast twin)"]}
+    others = {"SegmentationUnit": ["DFSUnit (edited)"], "OwnPart": ["Softly (no faster version)"]}
     named = others.get(name, [] if name in SETTINGS else [f"{name} (edited)"])  # an ablation always runs as written
     assert fast.find_changes(network).changes == named
     assert all(change in log.text for change in named)

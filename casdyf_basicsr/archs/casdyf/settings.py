@@ -44,6 +44,6 @@ class Settings(Checked):
         try:
             lookup("ARCH", name, "")
         except CasdyfError:
-            advice = "register your own module in ARCH_REGISTRY, and import it by custom_imports or --import"
+            advice = "if it is your own, import the file that registers it, by custom_imports or --import"
             raise ValueError(f"{unknown('part', name, built_in)} ({advice})") from None
         return value
