@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -151,9 +152,12 @@ def test_training_gets_a_few_small_pictures_from_across_the_set():
     for level in range(8):
         save(f"hazy/{level}.png", np.full((10, 640, 3), level, np.uint8))
     dataset = PairedHazeDataset({"name": "greys", "dataroot_lq": "hazy", "phase": "val"})
-    validation = Validation(Restorer(Gain().eval()), ValidationSettings(metrics=None), True, None)
-    validation.run(dataset, StopRequest())
-    assert [(picture.shape, picture[0, -1, 0]) for picture in validation.pictures] == [
+    validation = Validation(dataset, Restorer(Gain().eval()), ValidationSettings(metrics=None), True, None)
+    validation.run(StopRequest())
+    tb_logger = Mock()
+    validation.draw(tb_logger, step=1)
+    pictures = [call.args[1] for call in tb_logger.add_image.call_args_list]
+    assert [(picture.shape, picture[0, -1, 0]) for picture in pictures] == [
         ((5, 644, 3), level) for level in (0, 2, 4, 6)
     ]
 
@@ -169,6 +173,8 @@ def test_one_result_that_is_not_finite_makes_the_sets_score_nan():
         save(f"hazy/{level}.png", np.full((16, 16, 3), level, np.uint8))
         save(f"clear/{level}.png", np.full((16, 16, 3), level - 10, np.uint8))
     dataset = PairedHazeDataset({"name": "a", "phase": "val", "dataroot_lq": "hazy", "dataroot_gt": "clear"})
-    validation = Validation(Restorer(Diverging()), ValidationSettings(metrics=["psnr"]), True, None)
-    assert [np.isnan(scores["psnr"]) for _, scores in validation.run(dataset, StopRequest())] == [False, True]
-    assert np.isnan(validation.set_scores()["psnr"])
+    validation = Validation(dataset, Restorer(Diverging()), ValidationSettings(metrics=["psnr"]), True, None)
+    validation.run(StopRequest())
+    validation.write_table(Path())
+    assert [np.isnan(float(row["psnr"])) for row in read_csv("a.csv")] == [False, True]
+    assert np.isnan(validation.scores["psnr"])

@@ -198,7 +198,7 @@ def test_a_failed_save_stops_the_run_and_keeps_the_last_good_one():
     overrides = [*QUICK, *OFTEN, "val=~"]
     train(*overrides, "train:total_iter=2")
     before = contents(RUN / "models"), contents(RUN / "training_states")
-    no_room = importing("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))")
+    no_room = importing("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))")
     with Job(1, *overrides, no_room) as job:
         assert job.end() == [1]
     assert f"Error: Cannot write {RUN.absolute()}/models/net_g_4.pth" in job.output
