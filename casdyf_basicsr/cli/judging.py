@@ -8,7 +8,7 @@ import typer
 
 from ..utils.tables import Table, printable
 from .datasets import CheckSwapped
-from .shared import Device, Imports, Out, Overwrite, import_modules, print_table
+from .shared import Device, Imports, Out, Overwrite, import_modules, print_table, quick_imports
 
 if TYPE_CHECKING:
     from ..tools.compare.tables import Comparison
@@ -65,12 +65,13 @@ def compare(
     imports: Imports = None,
 ) -> None:
     """Score several methods under one protocol, and write tables, a figure and a report."""
-    from ..config import read_options
-    from ..tools.compare import arguments, run
-    from ..tools.compare.settings import CompareSettings
-    from ..utils.allocator import reuse_freed_memory
-    from ..utils.checked import check
-    from ..utils.devices import pick_device
+    with quick_imports():
+        from ..config import read_options
+        from ..tools.compare import arguments, run
+        from ..tools.compare.settings import CompareSettings
+        from ..utils.allocator import reuse_freed_memory
+        from ..utils.checked import check
+        from ..utils.devices import pick_device
 
     by_set = {
         "clear": clear,
