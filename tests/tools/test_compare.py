@@ -267,7 +267,7 @@ def test_the_figure_shows_where_the_methods_differ_most_or_what_was_asked(drawn)
             save(f"{folder}/{number}.png", pixels)
     rows = " ".join(f"--show={number}.png:20,30,16,8" for number in (3, 1, 2))
     assert rows in compare(*GREYS, "a", "b")
-    assert "rows: --show=4.png:1,2,30,40 --show=0.png:20,30,16,8\n" in compare(
+    assert "pass: --show=4.png:1,2,30,40 --show=0.png:20,30,16,8\n" in compare(
         *GREYS, "a", "b", "--show", "4:1,2,30,40", "--show", "0.png", "--metrics", "ssim"
     )
     assert drawn[:8] == [

@@ -63,7 +63,9 @@ def our_files(definitions: Collection[Any]) -> list[Path]:
         return not module.startswith(_NOT_FOLLOWED) if is_ours(module) else is_users(module, file)
 
     files = defining_modules(definitions, is_followed)
-    return [files[module] for module in sorted(files) if is_ours(module)]
+    ours = {file for module, file in files.items() if is_ours(module)}
+    # The search passes through a package's __init__.py only until that is imported, and the hash must not vary so.
+    return sorted(ours | {file.with_name("__init__.py") for file in ours})
 
 
 def _our_code_hash(definitions: Collection[Any]) -> str:
