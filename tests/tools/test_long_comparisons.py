@@ -212,6 +212,7 @@ def test_the_hashes_cover_all_of_our_code_that_runs_while_scoring_and_not_the_ta
     covered = set(hashes.our_files([*run.SCORING, *classes]))
     ours = {Path(file) for file in ran if Path(file).is_relative_to(PACKAGE)}
     assert PACKAGE / "inference.py" in ours
+    ours.discard(PACKAGE / "host/import_hook.py")  # Python asks it about any module that is first imported meanwhile
     assert ours - covered == set()
     assert PACKAGE / "tools/compare/tables.py" not in covered
 
