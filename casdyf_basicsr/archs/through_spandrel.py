@@ -1,8 +1,11 @@
 """The networks that spandrel recognises (github.com/chaiNNer-org/spandrel), such as MixDehazeNet and NAFNet."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..utils.checked import Checked
@@ -52,6 +55,21 @@ def spandrel_knows(weights: Weights) -> bool:
     return any(entry.architecture.detect(weights) for entry in _spandrel().MAIN_REGISTRY)
 
 
+@contextmanager
+def _jit_script_available() -> Iterator[None]:
+    """Stand in for `torch.jit.script`, which PyTorch 2.16 removed and spandrel's extra networks use on import."""
+    if hasattr(torch.jit, "script"):
+        yield
+        return
+    jit: Any = torch.jit
+    jit.script = lambda function: function
+    try:
+        yield
+    finally:
+        del jit.script
+
+
+@_jit_script_available()
 def _spandrel() -> Any:
     """Import spandrel, with its extra networks if they are installed."""
     if find_spec("spandrel") is None:

@@ -3,8 +3,8 @@
 import json
 import logging
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
@@ -176,25 +176,11 @@ def _check_agreement(checkpoint: Checkpoint, saved: Section, asked: Section, str
         logger.warning(f"network_g differs from {checkpoint.path}: {differences}.")
 
 
-@contextmanager
-def _jit_script_available() -> Iterator[None]:
-    """Stand in for `torch.jit.script`, which PyTorch 2.16 removed and spandrel's extra networks use on import."""
-    if hasattr(torch.jit, "script"):
-        yield
-        return
-    jit: Any = torch.jit
-    jit.script = lambda function: function
-    try:
-        yield
-    finally:
-        del jit.script
-
-
 def _through_spandrel(checkpoint: Checkpoint, section: Section) -> nn.Module:
     path = checkpoint.path
     settings = with_defaults(section | {"type": SPANDREL}, "network_g")
     try:
-        with _jit_script_available(), limits.Budget(checkpoint.weights, path, Spandrel):
+        with limits.Budget(checkpoint.weights, path, Spandrel):
             weights = _unwrapped(checkpoint, spandrel_knows, section).weights
             network = Spandrel(weights, **settings)
     except CasdyfError:
